@@ -6,7 +6,7 @@ use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, Sc
 /// The identity of the kernel that runs a [`Job`](crate::job::Job) of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant is documented at its job")]
-pub enum Config {
+pub enum KernelConfig {
     Pass(PassConfig),
     Decode(DecodeConfig),
     Relayout,

@@ -7,10 +7,11 @@
 
 use std::ptr;
 
-use crate::config::{Config, DecodeConfig, PassConfig, Scheme, SinkConfig};
+use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use crate::groups::{Extent, Integers, Member};
 use crate::layout::{Order, ScaleLayout};
-use crate::{Activation, ActivationParameters, Device, Direction, Float, Format, Tensor};
+pub use crate::plan::{Plan, Stage};
+use crate::{Activation, ActivationParameters, Direction, Float, Format, Tensor};
 
 /// One kernel's worth of work.
 #[derive(Clone, Copy, Debug)]
@@ -28,45 +29,31 @@ pub enum Job<'a> {
 }
 
 impl Job<'_> {
-    /// The identity of the kernel that runs this job.
+    /// The shape of the values that it works on, if it is a matrix or a group.
     #[inline(always)]
-    pub fn config(&self) -> Config {
+    pub fn extent(&self) -> Option<&Extent> {
         match self {
-            Self::Pass(pass) => Config::Pass(pass.config()),
-            Self::Decode(decode) => Config::Decode(decode.config),
-            Self::Relayout(_) => Config::Relayout,
-            Self::SumBias(_) => Config::SumBias,
-            Self::Clear(_) => Config::Clear,
-            Self::Upload(_) => Config::Upload,
-            Self::Gather(_) => Config::Gather,
-            Self::Offsets(_) => Config::Offsets,
+            Self::Pass(Pass { source: Source { extent, .. }, .. })
+            | Self::Decode(Decode { extent, .. })
+            | Self::Relayout(Relayout { extent, .. })
+            | Self::SumBias(SumBias { extent, .. }) => Some(extent),
+            Self::Clear(_) | Self::Upload(_) | Self::Gather(_) | Self::Offsets(_) => None,
         }
     }
-}
 
-/// The jobs of one request, to be run in order on one device.
-#[derive(Debug, Default)]
-pub struct Plan<'a> {
-    pub(crate) device: Option<Device>,
-    jobs: [Option<Job<'a>>; 4],
-    len: usize,
-}
-
-impl<'a> Plan<'a> {
-    /// Where the jobs run. A request whose tensors are all empty has none, and reports the CPU.
-    pub fn device(&self) -> Device {
-        self.device.unwrap_or(Device::Cpu)
-    }
-
-    /// The jobs.
-    pub fn jobs(&self) -> impl DoubleEndedIterator<Item = &Job<'a>> + Clone {
-        self.jobs[..self.len].iter().flatten()
-    }
-
+    /// The identity of the kernel that runs this job.
     #[inline(always)]
-    pub(crate) fn push(&mut self, job: Job<'a>) {
-        self.jobs[self.len] = Some(job);
-        self.len += 1;
+    pub fn config(&self) -> KernelConfig {
+        match self {
+            Self::Pass(pass) => KernelConfig::Pass(pass.config()),
+            Self::Decode(decode) => KernelConfig::Decode(decode.config),
+            Self::Relayout(_) => KernelConfig::Relayout,
+            Self::SumBias(_) => KernelConfig::SumBias,
+            Self::Clear(_) => KernelConfig::Clear,
+            Self::Upload(_) => KernelConfig::Upload,
+            Self::Gather(_) => KernelConfig::Gather,
+            Self::Offsets(_) => KernelConfig::Offsets,
+        }
     }
 }
 

@@ -146,6 +146,12 @@ impl Gpu {
         self.target
     }
 
+    /// Why its kernels do without some of its instructions, if they do.
+    #[inline]
+    pub fn caveat(&self) -> Option<&str> {
+        None
+    }
+
     /// The context that the CUDA runtime uses too. It is retained for the life of the process, so
     /// threads that race here only raise its count.
     pub(crate) fn primary_context(&self) -> Result<CUcontext> {

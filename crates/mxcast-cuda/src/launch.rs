@@ -6,7 +6,7 @@ use std::ptr::{self, null_mut};
 use std::sync::{Arc, LazyLock};
 
 use cudarc::driver::sys::{self, CUlaunchAttributeID};
-use mxcast_core::config::Config;
+use mxcast_core::config::KernelConfig;
 use mxcast_core::job::Job;
 use mxcast_core::{Error, Result, Stream};
 use parking_lot::Mutex;
@@ -24,16 +24,27 @@ unsafe impl Send for Kernel {}
 // SAFETY: as above.
 unsafe impl Sync for Kernel {}
 
+/// What comes after a launch in its stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Successor {
+    /// Another built-in kernel of the same call. It waits for its inputs, so it may start early.
+    BuiltIn,
+    /// Anything else. Some libraries' kernels start early and read without waiting, so they must
+    /// not be released before the results are stored.
+    Unknown,
+}
+
 /// Locked while its kernel is built, so that other threads wait for it and do not build their own.
 type Slot = Arc<Mutex<Option<Kernel>>>;
 
 /// Every kernel so far. GPUs of one architecture share theirs.
-static KERNELS: LazyLock<Mutex<HashMap<(Target, Config), Slot>>> = LazyLock::new(Mutex::default);
+static KERNELS: LazyLock<Mutex<HashMap<(Target, KernelConfig), Slot>>> =
+    LazyLock::new(Mutex::default);
 
 impl Context {
     /// The kernel of `config` for this device: from memory, the cubin cache or NVRTC. This takes a
     /// lock, so callers keep the result. It may be called during graph capture.
-    pub fn load(&self, config: &Config) -> Result<Kernel> {
+    pub fn load(&self, config: &KernelConfig) -> Result<Kernel> {
         let slot = Arc::clone(KERNELS.lock().entry((self.gpu().target(), *config)).or_default());
         let mut slot = slot.lock();
         match *slot {
@@ -42,7 +53,7 @@ impl Context {
         }
     }
 
-    fn build(&self, config: &Config) -> Result<Kernel> {
+    fn build(&self, config: &KernelConfig) -> Result<Kernel> {
         let gpu = self.gpu();
         let image = compile::image(config, gpu.target())?;
         let action = &format!(
@@ -81,7 +92,13 @@ impl Context {
     /// `kernel` must have been [loaded](Self::load) on this device for the job's configuration, and
     /// the job's memory must be this device's and stay valid until the job is done.
     #[inline]
-    pub unsafe fn launch(&self, kernel: Kernel, job: &Job, stream: Stream) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        kernel: Kernel,
+        job: &Job,
+        stream: Stream,
+        _next: Successor,
+    ) -> Result<()> {
         kernel::launches(job, |Launch { blocks, threads, argument }: Launch| {
             let mut overlap = sys::CUlaunchAttribute {
                 id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,

@@ -19,7 +19,7 @@ pub use arch::{Arch, Target};
 pub use context::Context;
 pub use device::{Gpu, current_device, device_count, gpu};
 pub use driver::{Version, driver_version};
-pub use launch::Kernel;
+pub use launch::{Kernel, Successor};
 pub use memory::{Location, Scratch, locate};
 
 /// The value of an environment variable, unless it is unset or empty.

@@ -1,6 +1,6 @@
 //! The real NVRTC compiles the kernels for every architecture in the table. Nothing is run.
 
-use mxcast_core::config::{Config, DecodeConfig, PassConfig, Scheme, SinkConfig};
+use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleType};
 use mxcast_cuda::Arch;
 use mxcast_cuda::compile::compile;
@@ -49,18 +49,21 @@ fn decode(format: Format, dtype: Float) -> DecodeConfig {
 }
 
 /// Each format each way and each input type: between them, every instruction that differs.
-fn conversions() -> Vec<Config> {
+fn conversions() -> Vec<KernelConfig> {
     let types = Float::ALL.iter().rev().cycle();
     let pairs = Format::ALL.iter().zip(types);
     pairs
         .flat_map(|(&format, &dtype)| {
-            [Config::Pass(cast(dtype, scheme(format))), Config::Decode(decode(format, dtype))]
+            [
+                KernelConfig::Pass(cast(dtype, scheme(format))),
+                KernelConfig::Decode(decode(format, dtype)),
+            ]
         })
         .collect()
 }
 
 /// Every stage, and the kernels with the most shared memory.
-fn stages() -> Vec<Config> {
+fn stages() -> Vec<KernelConfig> {
     let (bf16, nvfp4) = (Float::BF16, both(Format::Nvfp4));
     let passes = [
         cast(Float::F32, Scheme { block_2d: true, ..both(Format::Mxfp4) }),
@@ -90,19 +93,19 @@ fn stages() -> Vec<Config> {
         ..decode(Format::Nvfp4, Float::F32)
     };
     let others = [
-        Config::Decode(transposed),
-        Config::Relayout,
-        Config::SumBias,
-        Config::Clear,
-        Config::Upload,
-        Config::Gather,
-        Config::Offsets,
+        KernelConfig::Decode(transposed),
+        KernelConfig::Relayout,
+        KernelConfig::SumBias,
+        KernelConfig::Clear,
+        KernelConfig::Upload,
+        KernelConfig::Gather,
+        KernelConfig::Offsets,
     ];
-    passes.map(Config::Pass).into_iter().chain(others).collect()
+    passes.map(KernelConfig::Pass).into_iter().chain(others).collect()
 }
 
 /// Compiles a kernel, checks its shared memory, and returns that.
-fn check(config: &Config, arch: Arch) -> u64 {
+fn check(config: &KernelConfig, arch: Arch) -> u64 {
     let image = compile(config, arch.into()).unwrap_or_else(|error| panic!("{error}"));
     let cubin = object::File::parse(&*image.code).expect("a known architecture gets a cubin");
     let shared = (cubin.sections())

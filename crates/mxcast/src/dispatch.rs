@@ -3,14 +3,15 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use mxcast_core::config::Config;
-use mxcast_core::job::{Gather, Job, Pass, Plan, Sink};
+use mxcast_core::config::KernelConfig;
+use mxcast_core::job::{Gather, Job, Pass, Plan, Sink, Stage};
 use mxcast_core::request::{Input, Request};
 use mxcast_core::{Result, Stream, Tensor};
+use mxcast_cuda::Successor;
 
 use crate::backend::choice::{self, Outcome};
 use crate::processor::Processor;
-use crate::{Dispatch, Key};
+use crate::{Dispatch, Key, jit_enabled};
 
 /// Runs `request` on the device of its tensors.
 ///
@@ -59,13 +60,15 @@ fn run_on_copies<'a, R: Request<'a>>(request: R, stream: Stream) -> Result<()> {
     rehearsal.plan(&mut plan)?;
 
     let processor = Processor::enter(plan.device(), stream)?;
+    // What follows a copy is another copy or the plan, which may begin with a registered kernel.
+    let next = if jit_enabled() { Successor::Unknown } else { Successor::BuiltIn };
     let mut copies = Vec::new();
     let request = with_copies(request, |&input| {
         let mut copy = processor.scratch(input.bytes())?;
         let output = copy.as_mut_ptr();
         copies.push(copy);
         // SAFETY: the input passed validation, and the copy has its size and device.
-        unsafe { processor.run(&Job::Gather(Gather { input, output }))? };
+        unsafe { processor.run(&Job::Gather(Gather { input, output }), next)? };
         Ok(output.cast())
     })?;
     let mut plan = Plan::default();
@@ -92,12 +95,12 @@ fn with_copies<'a, R: Request<'a>>(
 
 /// Runs a plan whose tensors are still borrowed, and records what ran.
 fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
-    let main = plan.jobs().rfind(|job| !matches!(job, Job::Clear(_) | Job::SumBias(_)));
+    let main = plan.job(Stage::Main);
     let built_in = |key, reason| Dispatch { backend: processor.name(), reason, key };
     let dispatch = match main {
         None => built_in(Key::NONE, "there was nothing to cast"),
         Some(Job::Pass(pass @ Pass { sink: Sink::Blocks(blocks), .. })) => {
-            let site = processor.site(&Config::Pass(pass.config()));
+            let site = processor.site(&KernelConfig::Pass(pass.config()));
             // SAFETY: the plan is valid, for this processor, and holds the pass.
             match unsafe { choice::try_registered(plan, pass, blocks, site, processor)? } {
                 Outcome::Ran { backend, reason } => {
@@ -119,10 +122,13 @@ fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     // SAFETY: the plan is valid, and for this processor. The key is that of its main job.
     unsafe {
         match main.filter(|_| plan.jobs().nth(1).is_none()) {
-            Some(only) => processor.run_keyed(only, dispatch.key)?,
+            Some(only) => processor.run_keyed(only, dispatch.key, Successor::Unknown)?,
             None => processor.run_all(plan.jobs())?,
         }
     }
-    dispatch.record();
+    match processor.caveat() {
+        None => dispatch.record(),
+        Some(caveat) => dispatch.with_caveat(caveat).record(),
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use mxcast_core::config::{Config, DecodeConfig, PassConfig, Scheme, SinkConfig};
+use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType};
 
 /// Identifies a configuration on an architecture.
@@ -30,16 +30,16 @@ impl Key {
 
     /// The key of `config` on the architecture `sm`, which is 0 for the CPU.
     #[inline(always)]
-    pub(crate) fn new(config: &Config, sm: u32) -> Self {
+    pub(crate) fn new(config: &KernelConfig, sm: u32) -> Self {
         let index = match config {
-            Config::Relayout => 1,
-            Config::SumBias => 2,
-            Config::Clear => 3,
-            Config::Upload => 4,
-            Config::Gather => 5,
-            Config::Offsets => 6,
-            Config::Decode(decode) => FIRST_DECODE + decode_index(decode),
-            Config::Pass(pass) => FIRST_PASS + pass_index(pass),
+            KernelConfig::Relayout => 1,
+            KernelConfig::SumBias => 2,
+            KernelConfig::Clear => 3,
+            KernelConfig::Upload => 4,
+            KernelConfig::Gather => 5,
+            KernelConfig::Offsets => 6,
+            KernelConfig::Decode(decode) => FIRST_DECODE + decode_index(decode),
+            KernelConfig::Pass(pass) => FIRST_PASS + pass_index(pass),
         };
         Self(sm << CONFIG_BITS | index)
     }
@@ -186,7 +186,7 @@ mod tests {
         iproduct!(layouts, options).filter_map(scheme).collect()
     }
 
-    fn configs() -> impl Iterator<Item = Config> {
+    fn configs() -> impl Iterator<Item = KernelConfig> {
         let mut sinks =
             vec![SinkConfig::Nothing, SinkConfig::RotatedValues, SinkConfig::RotatedAmax];
         sinks.extend(Float::ALL.iter().copied().map(SinkConfig::Values));
@@ -194,22 +194,24 @@ mod tests {
             iproduct!(BOTH, BOTH).map(|(rows, columns)| SinkConfig::LineAmax { rows, columns }),
         );
         sinks.extend(schemes().into_iter().map(SinkConfig::Blocks));
-        let passes = iproduct!(
-            Float::ALL,
-            optional(Activation::ALL),
-            BOTH,
-            BOTH,
-            BOTH,
-            BOTH,
-            sinks
-        )
-        .map(|(&dtype, activation, backward, grouped, dbias, amax, sink)| {
-            Config::Pass(PassConfig { dtype, activation, backward, grouped, dbias, amax, sink })
-        });
+        let passes =
+            iproduct!(Float::ALL, optional(Activation::ALL), BOTH, BOTH, BOTH, BOTH, sinks).map(
+                |(&dtype, activation, backward, grouped, dbias, amax, sink)| {
+                    KernelConfig::Pass(PassConfig {
+                        dtype,
+                        activation,
+                        backward,
+                        grouped,
+                        dbias,
+                        amax,
+                        sink,
+                    })
+                },
+            );
         let decodes =
             iproduct!(Format::ALL, ScaleType::ALL, Direction::ALL, BOTH, BOTH, BOTH, Float::ALL)
                 .map(|(&format, &scale_type, &direction, swizzle, row_scaled, grouped, &dtype)| {
-                    Config::Decode(DecodeConfig {
+                    KernelConfig::Decode(DecodeConfig {
                         format,
                         scale_type,
                         direction,
@@ -219,7 +221,7 @@ mod tests {
                         dtype,
                     })
                 });
-        use Config::{Clear, Gather, Offsets, Relayout, SumBias, Upload};
+        use KernelConfig::{Clear, Gather, Offsets, Relayout, SumBias, Upload};
         passes.chain(decodes).chain([Relayout, SumBias, Clear, Upload, Gather, Offsets])
     }
 

@@ -1,9 +1,9 @@
 //! The CPU or a GPU, ready to run built-in jobs.
 
-use mxcast_core::config::Config;
+use mxcast_core::config::KernelConfig;
 use mxcast_core::job::Job;
 use mxcast_core::{Device, Error, Result, Stream};
-use mxcast_cuda::{Context, Kernel};
+use mxcast_cuda::{Context, Kernel, Successor};
 
 use crate::Key;
 use crate::cache::Site;
@@ -42,12 +42,18 @@ impl Processor {
         self.gpu.as_ref().map_or(0, |context| context.gpu().arch().sm)
     }
 
+    /// What a user should know about the built-in kernels that have run here, if anything.
+    #[inline]
+    pub fn caveat(&self) -> Option<&'static str> {
+        self.gpu.as_ref()?.gpu().caveat()
+    }
+
     pub fn stream(&self) -> Stream {
         self.stream
     }
 
     #[inline(always)]
-    pub fn site(&self, config: &Config) -> Site {
+    pub fn site(&self, config: &KernelConfig) -> Site {
         Site { device: self.device(), key: Key::new(config, self.sm()) }
     }
 
@@ -79,9 +85,9 @@ impl Processor {
     /// # Safety
     /// The job must be valid for this device, and its memory must outlive the work.
     #[inline]
-    pub unsafe fn run(&self, job: &Job) -> Result<()> {
+    pub unsafe fn run(&self, job: &Job, next: Successor) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.run_keyed(job, self.site(&job.config()).key) }
+        unsafe { self.run_keyed(job, self.site(&job.config()).key, next) }
     }
 
     /// Runs a job whose key is known.
@@ -89,12 +95,12 @@ impl Processor {
     /// # Safety
     /// As for [`run`](Self::run), and `key` must be the job's on this device.
     #[inline]
-    pub unsafe fn run_keyed(&self, job: &Job, key: Key) -> Result<()> {
+    pub unsafe fn run_keyed(&self, job: &Job, key: Key, next: Successor) -> Result<()> {
         // SAFETY: passed on from the caller. The kernel is the job's, on this device.
         unsafe {
             match &self.gpu {
                 Some(context) => {
-                    context.launch(self.kernel(context, job, key)?, job, self.stream)?
+                    context.launch(self.kernel(context, job, key)?, job, self.stream, next)?
                 }
                 None => mxcast_cpu::run(job),
             }
@@ -109,12 +115,17 @@ impl Processor {
     #[inline]
     pub unsafe fn run_all<'a>(
         &self,
-        mut jobs: impl Iterator<Item = &'a Job<'a>> + Clone,
+        jobs: impl Iterator<Item = &'a Job<'a>> + Clone,
     ) -> Result<()> {
         // The first is loaded before it runs in any case.
         jobs.clone().skip(1).try_for_each(|job| self.load(job))?;
-        // SAFETY: passed on from the caller.
-        jobs.try_for_each(|job| unsafe { self.run(job) })
+        let mut jobs = jobs.peekable();
+        while let Some(job) = jobs.next() {
+            let next = if jobs.peek().is_some() { Successor::BuiltIn } else { Successor::Unknown };
+            // SAFETY: passed on from the caller.
+            unsafe { self.run(job, next)? };
+        }
+        Ok(())
     }
 
     /// Allocates `bytes`, which are not initialised. A graph can capture that.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
-use dashmap::DashSet;
+use dashmap::{DashMap, DashSet};
 
 use crate::Key;
 use crate::switch::is_on;
@@ -44,6 +44,14 @@ impl Dispatch {
     #[inline]
     pub(crate) fn record(self) {
         LAST.set(Some(self));
+    }
+
+    /// Adds what is amiss with the device's built-in kernels to the reason.
+    #[cold]
+    pub(crate) fn with_caveat(self, caveat: &'static str) -> Self {
+        static REASONS: LazyLock<DashMap<[&str; 2], &str>> = LazyLock::new(DashMap::new);
+        let join = || intern(&format!("{}; {caveat}", self.reason));
+        Self { reason: *REASONS.entry([self.reason, caveat]).or_insert_with(join), ..self }
     }
 
     /// Warns that a cast ran a built-in kernel, if the user asked for that; once per key and reason.

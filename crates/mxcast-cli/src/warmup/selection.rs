@@ -8,19 +8,19 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use mxcast::{Activation, Device, ErrorMetric, Format, Recipe, Request, ScaleRounding, ScaleType};
 use mxcast_core::Float;
-use mxcast_core::config::Config;
+use mxcast_core::config::KernelConfig;
 use mxcast_core::job::{Job, Plan};
 
 use crate::sample::{Arena, Runner, Sample};
 
 /// The small kernels that any cast may need beside its own.
-const UTILITIES: [Config; 6] = [
-    Config::Clear,
-    Config::Gather,
-    Config::Offsets,
-    Config::Relayout,
-    Config::SumBias,
-    Config::Upload,
+const UTILITIES: [KernelConfig; 6] = [
+    KernelConfig::Clear,
+    KernelConfig::Gather,
+    KernelConfig::Offsets,
+    KernelConfig::Relayout,
+    KernelConfig::SumBias,
+    KernelConfig::Upload,
 ];
 
 /// The casts to compile kernels for, each with compact and swizzled scales and its dequantize.
@@ -135,7 +135,7 @@ impl Extra {
 
 /// Collects the configurations of the jobs that it is asked to run.
 #[derive(Default)]
-struct Planner(HashSet<Config>);
+struct Planner(HashSet<KernelConfig>);
 
 impl Runner for Planner {
     fn run<'a>(&mut self, request: &impl Request<'a>) -> mxcast::Result<()> {
@@ -162,7 +162,7 @@ impl Planner {
 
 impl Selection {
     /// The kernels of every legal cast that was chosen.
-    pub fn configs(&self) -> Result<Vec<Config>> {
+    pub fn configs(&self) -> Result<Vec<KernelConfig>> {
         let mut planner = Planner(UTILITIES.into());
         let mut samples = self.samples();
         samples.retain(|sample| planner.add(sample));

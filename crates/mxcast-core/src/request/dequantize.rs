@@ -4,7 +4,7 @@ use super::buffers::scale_layout;
 use super::operands::{Access, Operands, float_of, required};
 use super::{Buffers, Groups, Request};
 use crate::config::DecodeConfig;
-use crate::job::{Decode, Job, Plan, Relayout, Scales};
+use crate::job::{Decode, Job, Plan, Relayout, Scales, Stage};
 use crate::{Direction, Error, Recipe, Result, Tensor};
 
 /// Turns a quantized tensor back into values, from its rowwise copy if the recipe has one.
@@ -66,16 +66,12 @@ impl<'a> Request<'a> for Dequantize<'a> {
             dtype,
         };
         if !extent.is_empty() {
-            plan.push(Job::Decode(Decode {
-                config,
-                extent,
-                side,
-                range: recipe.range(),
-                output: values,
-            }));
+            plan.set(
+                Stage::Main,
+                Job::Decode(Decode { config, extent, side, range: recipe.range(), output: values }),
+            );
         }
-        plan.device = operands.device();
-        Ok(())
+        plan.place(operands.device())
     }
 }
 
@@ -125,15 +121,11 @@ impl<'a> Request<'a> for Swizzle<'a> {
         let from = scales("scale", &self.input, recipe.swizzle, Access::Read)?;
         let to = scales("out", &self.output, !recipe.swizzle, Access::Write)?;
         if !extent.is_empty() {
-            plan.push(Job::Relayout(Relayout {
-                format: recipe.format,
-                direction,
-                extent,
-                from,
-                to,
-            }));
+            plan.set(
+                Stage::Main,
+                Job::Relayout(Relayout { format: recipe.format, direction, extent, from, to }),
+            );
         }
-        plan.device = operands.device();
-        Ok(())
+        plan.place(operands.device())
     }
 }

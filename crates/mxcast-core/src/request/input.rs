@@ -2,7 +2,7 @@
 
 use super::operands::{Access, Operands, float_of};
 use crate::groups::{Extent, GRANULE, Split};
-use crate::job::{self, Job, Matrix, Pass, Plan, Source, SumBias};
+use crate::job::{self, Job, Matrix, Pass, Plan, Source, Stage, SumBias};
 use crate::{Activation, ActivationParameters, DType, Device, Error, Float, Result, Tensor};
 
 /// The values that a call works on.
@@ -305,17 +305,17 @@ impl<'a> DBias<'a> {
 impl Plan<'_> {
     /// Adds `pass` unless it is empty.
     #[inline]
-    pub(super) fn push_pass(&mut self, pass: Pass) {
+    pub(super) fn set_pass(&mut self, stage: Stage, pass: Pass) {
         if !pass.source.extent.is_empty() {
-            self.push(Job::Pass(pass));
+            self.set(stage, Job::Pass(pass));
         }
     }
 
     /// Adds `sum` unless it has no columns.
     #[inline(always)]
-    pub(super) fn push_sum(&mut self, sum: Option<SumBias>) {
+    pub(super) fn set_sum(&mut self, sum: Option<SumBias>) {
         if let Some(sum) = sum.filter(|sum| sum.extent.cols > 0) {
-            self.push(Job::SumBias(sum));
+            self.set(Stage::Finish, Job::SumBias(sum));
         }
     }
 }

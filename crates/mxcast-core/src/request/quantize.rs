@@ -5,7 +5,7 @@ use std::ptr;
 use super::operands::{Access, Operands, required};
 use super::unquantized::{check_rotatable, plan_amax};
 use super::{Buffers, DBias, Input, Request, has_input};
-use crate::job::{Blocks, Clear, GlobalAmax, Job, Pass, Plan, RngState, Side, Sink, Source};
+use crate::job::{Blocks, Clear, GlobalAmax, Job, Pass, Plan, RngState, Side, Sink, Source, Stage};
 use crate::{DType, Direction, Error, Recipe, Result, Tensor};
 
 /// Casts values to a block-scaled format.
@@ -166,7 +166,7 @@ impl<'a> Quantize<'a> {
             Amax::Compute if !pass.amax[0].is_null() => {
                 let ranges =
                     [(pass.amax[0].cast(), count * size_of::<f32>()), (ptr::null_mut(), 0)];
-                plan.push(Job::Clear(Clear { ranges, noop: pass.noop }));
+                plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: pass.noop }));
             }
             _ => {}
         }
@@ -218,6 +218,7 @@ impl<'a> Quantize<'a> {
                 stored,
                 recipe.row_scaled,
                 recipe.hadamard,
+                Stage::Prepare,
                 plan,
             );
         }
@@ -323,10 +324,9 @@ impl<'a> Request<'a> for Quantize<'a> {
             self.plan_nvfp4_amax(&pass, &mut blocks, operands, plan)?;
         }
         if !source.extent.is_empty() || blocks.sides().any(|(_, side)| !side.record.is_null()) {
-            plan.push(Job::Pass(Pass { sink: Sink::Blocks(blocks), ..pass }));
+            plan.set(Stage::Main, Job::Pass(Pass { sink: Sink::Blocks(blocks), ..pass }));
         }
-        plan.push_sum(sum);
-        plan.device = operands.device();
-        Ok(())
+        plan.set_sum(sum);
+        plan.place(operands.device())
     }
 }

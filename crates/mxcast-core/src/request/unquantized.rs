@@ -2,7 +2,7 @@
 
 use super::operands::{Access, Operands, float_of};
 use super::{Buffers, DBias, Input, Request, has_input};
-use crate::job::{Clear, Job, Pass, Plan, Sink, Source};
+use crate::job::{Clear, Job, Pass, Plan, Sink, Source, Stage};
 use crate::{DType, Direction, Error, Float, Result, Tensor};
 
 /// Stores values unquantized, sums their columns, or both.
@@ -44,10 +44,9 @@ impl<'a> Request<'a> for Activate<'a> {
             .as_ref()
             .map(|dbias| dbias.attach(&self.input, &mut pass, operands))
             .transpose()?;
-        plan.push_pass(pass);
-        plan.push_sum(sum);
-        plan.device = operands.device();
-        Ok(())
+        plan.set_pass(Stage::Main, pass);
+        plan.set_sum(sum);
+        plan.place(operands.device())
     }
 }
 
@@ -97,9 +96,8 @@ impl<'a> Request<'a> for Hadamard<'a> {
             data: operands.claim("out", output, Access::Write)?,
             mask: self.mask,
         };
-        plan.push_pass(Pass { sink, ..Pass::of(source, std::ptr::null()) });
-        plan.device = operands.device();
-        Ok(())
+        plan.set_pass(Stage::Main, Pass { sink, ..Pass::of(source, std::ptr::null()) });
+        plan.place(operands.device())
     }
 }
 
@@ -170,10 +168,10 @@ impl<'a> Request<'a> for ComputeAmax<'a> {
             outputs,
             row_scaled,
             hadamard,
+            Stage::Main,
             plan,
         );
-        plan.device = operands.device();
-        Ok(())
+        plan.place(operands.device())
     }
 }
 
@@ -183,6 +181,7 @@ pub(super) fn plan_amax(
     outputs: [*mut f32; 2],
     per_line: bool,
     hadamard: Option<u16>,
+    stage: Stage,
     plan: &mut Plan,
 ) {
     let [rows, columns] = outputs;
@@ -192,7 +191,7 @@ pub(super) fn plan_amax(
     };
     let ranges = [range(rows, Direction::Rowwise), range(columns, Direction::Columnwise)];
     if ranges.iter().any(|&(_, bytes)| bytes > 0) {
-        plan.push(Job::Clear(Clear { ranges, noop: pass.noop }));
+        plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: pass.noop }));
     }
     match hadamard {
         _ if per_line => pass.sink = Sink::LineAmax { rows, columns },
@@ -202,7 +201,7 @@ pub(super) fn plan_amax(
         }
         _ => pass.amax = if rows.is_null() { [columns, rows] } else { outputs },
     }
-    plan.push_pass(pass);
+    plan.set_pass(stage, pass);
 }
 
 /// The rules of the Hadamard transform.

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::Request;
 use super::operands::{Access, Operands};
-use crate::job::{Clear, Job, Offsets, Plan, Upload};
+use crate::job::{Clear, Job, Offsets, Plan, Stage, Upload};
 use crate::{Result, Tensor};
 
 /// Sets every byte of up to two contiguous tensors to zero.
@@ -20,11 +20,10 @@ impl<'a> Request<'a> for Zero<'a> {
                 *range = (operands.claim(name, tensor, Access::Write)?, tensor.bytes());
             }
         }
-        plan.device = operands.device();
-        if plan.device.is_some() {
-            plan.push(Job::Clear(Clear { ranges, noop: ptr::null() }));
+        if operands.device().is_some() {
+            plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: ptr::null() }));
         }
-        Ok(())
+        plan.place(operands.device())
     }
 }
 
@@ -41,11 +40,10 @@ impl<'a> Request<'a> for Store<'a> {
     fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
         let operands = &mut Operands::new();
         let output = operands.integers("out", &self.output, self.values.len(), Access::Write)?;
-        plan.device = operands.device();
         if !self.values.is_empty() {
-            plan.push(Job::Upload(Upload { values: self.values, output }));
+            plan.set(Stage::Main, Job::Upload(Upload { values: self.values, output }));
         }
-        Ok(())
+        plan.place(operands.device())
     }
 }
 
@@ -80,17 +78,12 @@ impl<'a> Request<'a> for RunningSums<'a> {
             count + usize::from(leading_zero),
             Access::Write,
         )?;
-        plan.device = operands.device();
         if !self.output.is_empty() {
-            plan.push(Job::Offsets(Offsets {
-                count,
-                sizes,
-                factors,
-                stride,
-                leading_zero,
-                output,
-            }));
+            plan.set(
+                Stage::Main,
+                Job::Offsets(Offsets { count, sizes, factors, stride, leading_zero, output }),
+            );
         }
-        Ok(())
+        plan.place(operands.device())
     }
 }

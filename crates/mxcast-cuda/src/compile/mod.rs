@@ -5,7 +5,7 @@ mod discover;
 mod nvrtc;
 mod unit;
 
-use mxcast_core::config::Config;
+use mxcast_core::config::KernelConfig;
 use mxcast_core::{Error, Result};
 
 use crate::{Target, Version};
@@ -33,12 +33,12 @@ pub enum Origin {
 }
 
 /// Compiles a kernel, leaving the cache aside.
-pub fn compile(config: &Config, target: Target) -> Result<Image> {
+pub fn compile(config: &KernelConfig, target: Target) -> Result<Image> {
     Unit::new(config, target).compile()
 }
 
 /// Makes sure that `cache` holds a kernel. Unlike a cast, this fails if it cannot be written.
-pub fn warm(cache: &Cache, config: &Config, target: Target) -> Result<Origin> {
+pub fn warm(cache: &Cache, config: &KernelConfig, target: Target) -> Result<Origin> {
     let unit = Unit::new(config, target);
     let (image, origin) = obtain(Some(cache), &unit)?;
     if origin == Origin::Compiler {
@@ -48,7 +48,7 @@ pub fn warm(cache: &Cache, config: &Config, target: Target) -> Result<Origin> {
 }
 
 /// The kernel for a cast. A cache that cannot be read or written only costs time.
-pub(crate) fn image(config: &Config, target: Target) -> Result<Image> {
+pub(crate) fn image(config: &KernelConfig, target: Target) -> Result<Image> {
     let (unit, cache) = (Unit::new(config, target), Cache::from_environment().ok());
     let (image, origin) = obtain(cache.as_ref(), &unit)?;
     if let (Some(cache), Origin::Compiler) = (cache, origin) {

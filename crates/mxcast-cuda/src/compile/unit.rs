@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use mxcast_core::config::Config;
+use mxcast_core::config::KernelConfig;
 use mxcast_core::{Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -22,13 +22,13 @@ const QUOTED_LINES: usize = 20;
 
 /// The translation unit of one kernel.
 pub(super) struct Unit<'a> {
-    config: &'a Config,
+    config: &'a KernelConfig,
     target: Target,
     source: String,
 }
 
 impl<'a> Unit<'a> {
-    pub(super) fn new(config: &'a Config, target: Target) -> Self {
+    pub(super) fn new(config: &'a KernelConfig, target: Target) -> Self {
         Self { config, target, source: kernel::stub(config, &target.path) }
     }
 

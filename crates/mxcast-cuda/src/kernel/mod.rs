@@ -1,6 +1,6 @@
 //! The host's half of the built-in kernels, whose device half is in `kernels/`.
 //!
-//! A [`Config`](mxcast_core::config::Config) becomes a [`stub`] that names template arguments, and
+//! A [`KernelConfig`](mxcast_core::config::KernelConfig) becomes a [`stub`] that names template arguments, and
 //! a job becomes [`launches`] of the kernel that was compiled from it.
 
 mod arguments;

@@ -1,6 +1,6 @@
 //! The few lines of C++ that turn a configuration into a kernel.
 
-use mxcast_core::config::{Config, DecodeConfig, PassConfig, Scheme, SinkConfig};
+use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use mxcast_core::{Format, ScaleType};
 
 use super::tuning::{DecodeShape, PassShape, UTILITY_THREADS, Walk};
@@ -20,7 +20,7 @@ struct Parts {
 }
 
 /// The whole translation unit of one kernel.
-pub(crate) fn stub(config: &Config, arch: &Arch) -> String {
+pub(crate) fn stub(config: &KernelConfig, arch: &Arch) -> String {
     macro_rules! utility {
         ($header:literal, $function:literal, $argument:ident) => {
             Parts {
@@ -39,14 +39,14 @@ pub(crate) fn stub(config: &Config, arch: &Arch) -> String {
         argument: (argument, size),
         bounds: (threads, blocks),
     } = match config {
-        Config::Pass(config) => pass(config),
-        Config::Decode(config) => decode(config),
-        Config::Relayout => utility!("relayout", "relayout", RelayoutArguments),
-        Config::SumBias => utility!("utility", "sum_bias", SumBiasArguments),
-        Config::Clear => utility!("utility", "clear", ClearArguments),
-        Config::Upload => utility!("utility", "upload", UploadArguments),
-        Config::Gather => utility!("utility", "gather", GatherArguments),
-        Config::Offsets => utility!("utility", "offsets", OffsetsArguments),
+        KernelConfig::Pass(config) => pass(config),
+        KernelConfig::Decode(config) => decode(config),
+        KernelConfig::Relayout => utility!("relayout", "relayout", RelayoutArguments),
+        KernelConfig::SumBias => utility!("utility", "sum_bias", SumBiasArguments),
+        KernelConfig::Clear => utility!("utility", "clear", ClearArguments),
+        KernelConfig::Upload => utility!("utility", "upload", UploadArguments),
+        KernelConfig::Gather => utility!("utility", "gather", GatherArguments),
+        KernelConfig::Offsets => utility!("utility", "offsets", OffsetsArguments),
     };
     let Arch { sm, fp8, fp4, e8m0, .. } = arch;
     let entry = ENTRY.to_string_lossy();

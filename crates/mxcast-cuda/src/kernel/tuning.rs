@@ -224,7 +224,7 @@ mod tests {
     use std::collections::HashMap;
 
     use itertools::iproduct;
-    use mxcast_core::config::{Config, Scheme};
+    use mxcast_core::config::{KernelConfig, Scheme};
     use mxcast_core::{ErrorMetric, Format, Recipe};
     use rayon::prelude::*;
 
@@ -276,7 +276,7 @@ mod tests {
         }
         let target = Arch::new(90).unwrap().into();
         kinds.into_par_iter().for_each(|(_, config)| {
-            crate::compile::compile(&Config::Pass(config), target)
+            crate::compile::compile(&KernelConfig::Pass(config), target)
                 .unwrap_or_else(|error| panic!("{error}"));
         });
     }

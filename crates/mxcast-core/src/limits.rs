@@ -1,0 +1,49 @@
+//! The sizes that a GPU takes. Its kernels keep rows and columns in 32 bits, and offsets in 64.
+//!
+//! Every job of a plan is checked before the first is queued, so a refusal writes nothing.
+
+use crate::job::{Job, Scales, Sink};
+use crate::layout::Order;
+use crate::{Error, Result};
+
+const DIMENSION_BITS: u32 = 31;
+/// More values than any GPU has memory for. Below this, thread numbers divide exactly by a width.
+const ELEMENT_BITS: u32 = 38;
+
+#[inline(always)]
+pub(crate) fn check_for_gpu(job: &Job) -> Result<()> {
+    let Some(extent) = job.extent() else { return Ok(()) };
+    below("the number of rows", extent.member_rows().unwrap_or(extent.rows), DIMENSION_BITS)?;
+    if !extent.cols_vary() {
+        below("the number of columns", extent.cols, DIMENSION_BITS)?;
+    }
+    below("the number of values", extent.rows * extent.cols, ELEMENT_BITS)?;
+    match job {
+        _ if extent.split.is_some() => Ok(()),
+        Job::Pass(pass) => match &pass.sink {
+            Sink::Blocks(blocks) => blocks.sides().try_for_each(|(_, side)| stride(&side.scales)),
+            _ => Ok(()),
+        },
+        Job::Decode(decode) => stride(&decode.side.scales),
+        Job::Relayout(relayout) => stride(&relayout.from).and(stride(&relayout.to)),
+        _ => Ok(()),
+    }
+}
+
+#[inline(always)]
+fn stride(scales: &Scales) -> Result<()> {
+    match scales.layout.order {
+        Order::LineMajor { stride } | Order::BlockMajor { stride } => {
+            below("the width of the scales", stride, DIMENSION_BITS)
+        }
+        Order::Swizzled => Ok(()),
+    }
+}
+
+#[inline(always)]
+fn below(name: &'static str, value: usize, bits: u32) -> Result<()> {
+    match value >> bits {
+        0 => Ok(()),
+        _ => Err(Error::value(name, value, format_args!("on a GPU it must be below 2^{bits}"))),
+    }
+}
