@@ -57,7 +57,7 @@ pub const SCHEMES: &[Scheme] = &[
 
 impl Scheme {
     pub fn has_global_scale(&self) -> bool {
-        !self.format.is_mx()
+        self.format.has_tensor_scale()
     }
 
     /// The config's description of the weights.
@@ -68,7 +68,7 @@ impl Scheme {
         };
         json!({
             "type": "float",
-            "num_bits": self.format.element_dtype().bits(),
+            "num_bits": self.format.element_bits(),
             "group_size": self.format.block_size(),
             "strategy": strategy,
             "symmetric": true,

@@ -1,6 +1,6 @@
 //! The activations that can be fused into a cast. Each is a curve and, if it is gated, a gate.
 
-use crate::{Error, Result};
+use crate::{Checked, Refusal};
 
 /// The function `f` of an activation. A backend defines each curve and its slope once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,7 +113,7 @@ impl Default for ActivationParameters {
 
 impl ActivationParameters {
     /// Within these ranges every activation maps zero to zero, so kernels may pad with zeros.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Checked {
         let Self { limit, alpha, offset, beta1, beta2 } = *self;
         let positive = |value: f32| value.is_normal() && value > 0.0;
         let rules = [
@@ -124,7 +124,7 @@ impl ActivationParameters {
             ("beta2", beta2, positive(beta2), "it must be finite and above zero"),
         ];
         match rules.into_iter().find(|&(_, _, holds, _)| !holds) {
-            Some((name, value, _, rule)) => Err(Error::value(name, value, rule)),
+            Some((name, value, _, rule)) => Err(Refusal::value(name, value, rule)),
             None => Ok(()),
         }
     }

@@ -26,29 +26,111 @@ pub enum Error {
     Interrupted,
 }
 
-#[doc(hidden)]
-impl Error {
-    /// "`argument` has dtype `found`: `rule`".
-    #[cold]
-    pub fn dtype(argument: impl Display, found: impl Display, rule: impl Display) -> Self {
-        Self::Type(format!("{argument} has dtype {found}: {rule}"))
+/// The result of validation.
+pub type Checked<T = ()> = Result<T, Refusal>;
+
+/// Why a request was refused, in parts, so that each front end can use its own names for arguments.
+///
+/// The core's names are Python's. A part is either one name, or text in which each name stands
+/// between backticks.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", self.spell(|_| None))]
+pub struct Refusal(Box<(Fault, Parts)>);
+
+#[derive(Debug)]
+struct Parts {
+    argument: String,
+    /// What the argument is or, in a conflict, the other argument.
+    value: String,
+    rule: String,
+}
+
+/// What is wrong with an argument.
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Dtype,
+    Shape,
+    Value,
+    Conflict,
+}
+
+impl Fault {
+    fn error(self, argument: impl Display, value: impl Display, rule: impl Display) -> Error {
+        match self {
+            Self::Dtype => Error::Type(format!("{argument} has dtype {value}: {rule}")),
+            Self::Shape => Error::Value(format!("{argument} has shape {value}: {rule}")),
+            Self::Value => Error::Value(format!("{argument} is {value}: {rule}")),
+            Self::Conflict => {
+                Error::Value(format!("{argument} cannot be combined with {value}: {rule}"))
+            }
+        }
     }
 
-    /// "`argument` has shape `found`: `rule`".
-    #[cold]
-    pub fn shape(argument: impl Display, found: &[usize], rule: impl Display) -> Self {
-        Self::Value(format!("{argument} has shape {found:?}: {rule}"))
+    fn refusal(self, argument: impl Display, value: impl Display, rule: impl Display) -> Refusal {
+        let (argument, value, rule) = (argument.to_string(), value.to_string(), rule.to_string());
+        Refusal(Box::new((self, Parts { argument, value, rule })))
     }
+}
 
-    /// "`argument` is `found`: `rule`".
+/// Gives `$type` a constructor for each [`Fault`]. Those of [`Error`] are for code that already
+/// knows the caller's names.
+macro_rules! constructors {
+    ($type:ty, $make:ident) => {
+        #[doc(hidden)]
+        impl $type {
+            /// "`argument` has dtype `found`: `rule`".
+            #[cold]
+            pub fn dtype(argument: impl Display, found: impl Display, rule: impl Display) -> Self {
+                Fault::Dtype.$make(argument, found, rule)
+            }
+
+            /// "`argument` has shape `found`: `rule`".
+            #[cold]
+            pub fn shape(argument: impl Display, found: &[usize], rule: impl Display) -> Self {
+                Fault::Shape.$make(argument, format_args!("{found:?}"), rule)
+            }
+
+            /// "`argument` is `found`: `rule`".
+            #[cold]
+            pub fn value(argument: impl Display, found: impl Display, rule: impl Display) -> Self {
+                Fault::Value.$make(argument, found, rule)
+            }
+
+            /// "`first` cannot be combined with `second`: `reason`".
+            #[cold]
+            pub fn conflict(
+                first: impl Display,
+                second: impl Display,
+                reason: impl Display,
+            ) -> Self {
+                Fault::Conflict.$make(first, second, reason)
+            }
+        }
+    };
+}
+
+constructors!(Error, error);
+constructors!(Refusal, refusal);
+
+impl Refusal {
+    /// The error in a front end's words. `rename` gives its name for an argument, if that differs.
     #[cold]
-    pub fn value(argument: impl Display, found: impl Display, rule: impl Display) -> Self {
-        Self::Value(format!("{argument} is {found}: {rule}"))
+    pub fn spell(&self, rename: impl Fn(&str) -> Option<String>) -> Error {
+        let (fault, Parts { argument, value, rule }) = &*self.0;
+        let spell = |part: &str| {
+            let pieces = part.split('`').zip([false, true].into_iter().cycle());
+            let pieces = pieces.map(|(piece, is_name)| {
+                is_name.then(|| rename(piece)).flatten().unwrap_or_else(|| piece.into())
+            });
+            rename(part).unwrap_or_else(|| pieces.collect())
+        };
+        fault.error(spell(argument), spell(value), spell(rule))
     }
+}
 
-    /// "`first` cannot be combined with `second`: `reason`".
+impl From<Refusal> for Error {
     #[cold]
-    pub fn conflict(first: impl Display, second: impl Display, reason: impl Display) -> Self {
-        Self::Value(format!("{first} cannot be combined with {second}: {reason}"))
+    fn from(refusal: Refusal) -> Self {
+        refusal.spell(|_| None)
     }
 }

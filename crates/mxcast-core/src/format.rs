@@ -18,37 +18,104 @@ named_enum! {
     }
 }
 
+/// One row of the table of formats. Code elsewhere asks for a property, never for a format's name.
+struct Properties {
+    element: (DType, Minifloat),
+    /// A power of two.
+    block_size: usize,
+    scaling: Scaling,
+}
+
+/// How a format scales its blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scaling {
+    /// By a power of two, which is rounded this way by default.
+    PowerOfTwo(ScaleRounding),
+    /// By an FP8 number, times one float32 scale for the tensor that follows from its amax.
+    TwoLevel,
+}
+
 impl Format {
+    #[inline(always)]
+    const fn properties(self) -> Properties {
+        use {ScaleRounding::*, Scaling::*};
+        let (element, block_size, scaling) = match self {
+            Self::Mxfp8 => ((DType::E4M3, minifloat::E4M3), 32, PowerOfTwo(Up)),
+            Self::Mxfp8E5m2 => ((DType::E5M2, minifloat::E5M2), 32, PowerOfTwo(Up)),
+            Self::Nvfp4 => ((DType::E2M1, minifloat::E2M1), 16, TwoLevel),
+            Self::Mxfp4 => ((DType::E2M1, minifloat::E2M1), 32, PowerOfTwo(Even)),
+        };
+        Properties { element, block_size, scaling }
+    }
+
     /// The number of elements that share a scale.
+    #[inline]
     pub const fn block_size(self) -> usize {
-        if self.is_mx() { 32 } else { 16 }
+        self.properties().block_size
     }
 
     /// The type of the elements.
+    #[inline]
     pub const fn element_dtype(self) -> DType {
-        match self {
-            Self::Mxfp8 => DType::E4M3,
-            Self::Mxfp8E5m2 => DType::E5M2,
-            Self::Nvfp4 | Self::Mxfp4 => DType::E2M1,
-        }
+        self.properties().element.0
     }
 }
 
 #[doc(hidden)]
 impl Format {
+    /// The encoding of the elements.
+    #[inline]
+    pub const fn element(self) -> Minifloat {
+        self.properties().element.1
+    }
+
+    /// The width of an element.
+    #[inline]
+    pub const fn element_bits(self) -> usize {
+        self.element_dtype().bits()
+    }
+
+    /// How blocks are scaled. Match on it wherever each kind needs code of its own.
+    #[inline]
+    pub const fn scaling(self) -> Scaling {
+        self.properties().scaling
+    }
+
+    /// Whether block scales are relative to one scale for the tensor, which needs an amax.
+    #[inline]
+    pub const fn has_tensor_scale(self) -> bool {
+        matches!(self.scaling(), Scaling::TwoLevel)
+    }
+
+    /// Whether two elements share a byte.
+    #[inline]
+    pub const fn packs_pairs(self) -> bool {
+        self.element_bits() == 4
+    }
+
+    /// The type of a byte of data, as frameworks label it.
+    #[inline]
+    pub const fn data_dtype(self) -> DType {
+        match self.element_dtype() {
+            DType::E2M1 => DType::E2M1x2,
+            whole_byte => whole_byte,
+        }
+    }
+
     /// Whether scales are powers of two.
     pub const fn is_mx(self) -> bool {
-        !matches!(self, Self::Nvfp4)
+        !self.has_tensor_scale()
     }
 
     /// Whether two elements share a byte.
     pub const fn is_fp4(self) -> bool {
-        self.element_dtype().bits() == 4
+        self.packs_pairs()
     }
 
-    /// Whether the data of `direction` is stored transposed. FP4 pairs must lie along the block.
+    /// Whether the data of `direction` is stored transposed. Pairs must lie along the block.
+    #[inline]
     pub const fn transposes(self, direction: Direction) -> bool {
-        self.is_fp4() && matches!(direction, Direction::Columnwise)
+        self.packs_pairs() && matches!(direction, Direction::Columnwise)
     }
 
     /// The blocks that cover `length` elements.
@@ -60,16 +127,19 @@ impl Format {
     }
 
     /// The size of `elements` packed elements.
+    #[inline]
     pub const fn data_bytes(self, elements: usize) -> usize {
-        if self.is_fp4() { elements / 2 } else { elements }
+        elements * self.element_bits() / 8
     }
+}
 
-    /// The encoding of the elements.
-    pub const fn element(self) -> Minifloat {
+impl Scaling {
+    /// The types that block scales can have. The first is the default.
+    #[inline]
+    pub const fn scale_types(self) -> &'static [ScaleType] {
         match self {
-            Self::Mxfp8 => minifloat::E4M3,
-            Self::Mxfp8E5m2 => minifloat::E5M2,
-            Self::Nvfp4 | Self::Mxfp4 => minifloat::E2M1,
+            Self::PowerOfTwo(_) => &[ScaleType::E8M0],
+            Self::TwoLevel => &[ScaleType::E4M3, ScaleType::UE5M3],
         }
     }
 }

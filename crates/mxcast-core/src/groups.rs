@@ -8,7 +8,7 @@
 //! | both | `[1, capacity]` | its own contiguous `[rows[i], cols[i]]` |
 
 use crate::layout::{ScaleLayout, TILE_LINES};
-use crate::{Direction, Error, Format, Result};
+use crate::{Checked, Direction, Format, Refusal};
 
 /// A size that varies is a multiple of this, so that a member's scales are whole tiles.
 pub const GRANULE: usize = TILE_LINES;
@@ -174,14 +174,14 @@ impl Extent {
     /// The sizes must be in host memory.
     pub unsafe fn members(&self) -> impl Iterator<Item = Member> + use<> {
         // SAFETY: passed on from the caller.
-        unsafe { self.try_members() }.map_while(Result::ok)
+        unsafe { self.try_members() }.map_while(Checked::ok)
     }
 
     /// The members in order. Only the first error has a meaning.
     ///
     /// # Safety
     /// The sizes must be in host memory.
-    pub unsafe fn try_members(&self) -> impl Iterator<Item = Result<Member>> + use<> {
+    pub unsafe fn try_members(&self) -> impl Iterator<Item = Checked<Member>> + use<> {
         let extent = *self;
         let Split { count, rows, cols } =
             self.split.unwrap_or(Split { count: 1, rows: None, cols: None });
@@ -195,7 +195,7 @@ impl Extent {
                 usize::try_from(size).ok().filter(|size| size.is_multiple_of(GRANULE)).ok_or_else(
                     || {
                         let rule = format_args!("it must be a multiple of {GRANULE}, or zero");
-                        Error::value(format_args!("{name}[{index}]"), size, rule)
+                        Refusal::value(format_args!("`{name}`[{index}]"), size, rule)
                     },
                 )
             };
@@ -213,8 +213,8 @@ impl Extent {
             let room = extent.rows * extent.cols - member.first_element;
             let too_tall = cols.is_none() && member.rows > extent.rows - member.first_row;
             if too_tall || member.rows.checked_mul(member.cols).is_none_or(|len| len > room) {
-                return Err(Error::value(
-                    format_args!("member {index} of group_sizes"),
+                return Err(Refusal::value(
+                    format_args!("member {index} of `group_sizes`"),
                     format_args!("{} x {}", member.rows, member.cols),
                     format_args!(
                         "the members must fit in the tensor's {} x {}",

@@ -27,7 +27,7 @@ mod tensor;
 
 pub use activation::{Activation, ActivationParameters};
 pub use dtype::{DType, Float, Scalar};
-pub use error::{Error, Result};
-pub use format::{Direction, ErrorMetric, Format, ScaleRounding, ScaleType};
+pub use error::{Checked, Error, Refusal, Result};
+pub use format::{Direction, ErrorMetric, Format, ScaleRounding, ScaleType, Scaling};
 pub use recipe::Recipe;
 pub use tensor::{Device, Stream, Tensor};

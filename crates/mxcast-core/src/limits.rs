@@ -4,14 +4,14 @@
 
 use crate::job::{Job, Scales, Sink};
 use crate::layout::Order;
-use crate::{Error, Result};
+use crate::{Checked, Refusal};
 
 const DIMENSION_BITS: u32 = 31;
 /// More values than any GPU has memory for. Below this, thread numbers divide exactly by a width.
 const ELEMENT_BITS: u32 = 38;
 
 #[inline(always)]
-pub(crate) fn check_for_gpu(job: &Job) -> Result<()> {
+pub(crate) fn check_for_gpu(job: &Job) -> Checked {
     let Some(extent) = job.extent() else { return Ok(()) };
     below("the number of rows", extent.member_rows().unwrap_or(extent.rows), DIMENSION_BITS)?;
     if !extent.cols_vary() {
@@ -31,7 +31,7 @@ pub(crate) fn check_for_gpu(job: &Job) -> Result<()> {
 }
 
 #[inline(always)]
-fn stride(scales: &Scales) -> Result<()> {
+fn stride(scales: &Scales) -> Checked {
     match scales.layout.order {
         Order::LineMajor { stride } | Order::BlockMajor { stride } => {
             below("the width of the scales", stride, DIMENSION_BITS)
@@ -41,9 +41,9 @@ fn stride(scales: &Scales) -> Result<()> {
 }
 
 #[inline(always)]
-fn below(name: &'static str, value: usize, bits: u32) -> Result<()> {
+fn below(name: &'static str, value: usize, bits: u32) -> Checked {
     match value >> bits {
         0 => Ok(()),
-        _ => Err(Error::value(name, value, format_args!("on a GPU it must be below 2^{bits}"))),
+        _ => Err(Refusal::value(name, value, format_args!("on a GPU it must be below 2^{bits}"))),
     }
 }

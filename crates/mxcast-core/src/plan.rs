@@ -1,7 +1,7 @@
 //! The jobs of one request, in the order in which they run.
 
 use crate::job::Job;
-use crate::{Device, Result, limits};
+use crate::{Checked, Device, limits};
 
 /// A job's place in a plan. A plan has at most one job for each, so it cannot run out of room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
 
     /// Completes the plan with the device of its tensors, which must be able to run every job.
     #[inline(always)]
-    pub(crate) fn place(&mut self, device: Option<Device>) -> Result<()> {
+    pub(crate) fn place(&mut self, device: Option<Device>) -> Checked {
         self.device = device;
         match device {
             Some(Device::Cuda(_)) => self.jobs().try_for_each(limits::check_for_gpu),

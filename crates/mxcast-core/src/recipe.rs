@@ -1,7 +1,7 @@
 //! The options of a cast, and which of them go together.
 
 use crate::config::Scheme;
-use crate::{Direction, Error, ErrorMetric, Format, Result, ScaleRounding, ScaleType};
+use crate::{Checked, Direction, ErrorMetric, Format, Refusal, ScaleRounding, ScaleType, Scaling};
 
 /// How a tensor is quantized. Start from [`Recipe::new`] and set fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,11 +75,7 @@ impl Recipe {
     /// The type of the scales, after defaults.
     #[inline]
     pub fn resolved_scale_type(&self) -> ScaleType {
-        self.scale_type.unwrap_or(if self.format.is_mx() {
-            ScaleType::E8M0
-        } else {
-            ScaleType::E4M3
-        })
+        self.scale_type.unwrap_or(self.format.scaling().scale_types()[0])
     }
 
     /// The scale bound, after defaults. It is 0 for the MX formats.
@@ -97,39 +93,41 @@ impl Recipe {
     /// It is 0 for the MX formats.
     #[inline]
     pub fn range(&self) -> f32 {
-        match self.format.is_mx() {
-            true => 0.0,
-            false => self.format.element().largest() * self.resolved_scale_bound() as f32,
+        match self.format.has_tensor_scale() {
+            true => self.format.element().largest() * self.resolved_scale_bound() as f32,
+            false => 0.0,
         }
     }
 
     /// Checks the options that say how stored bytes are read.
     #[inline(always)]
-    pub fn check_storage(&self) -> Result<()> {
+    pub fn check_storage(&self) -> Checked {
         let (format, scale_type) = (self.format, self.resolved_scale_type());
         if !self.rowwise && !self.columnwise {
             let reason = "at least one direction is needed";
-            return Err(Error::conflict("rowwise=false", "columnwise=false", reason));
+            return Err(Refusal::conflict("rowwise=false", "columnwise=false", reason));
         }
-        if format.is_mx() != (scale_type == ScaleType::E8M0) {
+        if self.scale_type.is_some() && !format.scaling().scale_types().contains(&scale_type) {
             let reason = "the MX formats have e8m0 scales, and nvfp4 has e4m3 or ue5m3";
-            return Err(Error::conflict(format_args!("scale_type {scale_type}"), format, reason));
+            return Err(Refusal::conflict(format_args!("scale_type {scale_type}"), format, reason));
         }
-        if format.is_mx() {
+        if !format.has_tensor_scale() {
             match self {
-                Self { scale_bound: Some(_), .. } => return Err(self.needs_nvfp4("scale_bound")),
-                Self { four_over_six: Some(_), .. } => {
-                    return Err(self.needs_nvfp4("four_over_six"));
+                Self { scale_bound: Some(_), .. } => {
+                    return Err(self.needs_tensor_scale("scale_bound"));
                 }
-                Self { row_scaled: true, .. } => return Err(self.needs_nvfp4("row_scaled")),
-                Self { hadamard: Some(_), .. } => return Err(self.needs_nvfp4("hadamard")),
+                Self { four_over_six: Some(_), .. } => {
+                    return Err(self.needs_tensor_scale("four_over_six"));
+                }
+                Self { row_scaled: true, .. } => return Err(self.needs_tensor_scale("row_scaled")),
+                Self { hadamard: Some(_), .. } => return Err(self.needs_tensor_scale("hadamard")),
                 _ => {}
             }
         }
         match self.scale_bound {
             Some(256) if scale_type == ScaleType::E4M3 => Ok(()),
-            Some(bound) if bound != self.largest_scale() => Err(Error::conflict(
-                format_args!("scale_bound {bound}"),
+            Some(bound) if bound != self.largest_scale() => Err(Refusal::conflict(
+                format_args!("`scale_bound` {bound}"),
                 format_args!("scale_type {scale_type}"),
                 "e4m3 scales take 448 or 256, and ue5m3 scales 114688",
             )),
@@ -138,32 +136,42 @@ impl Recipe {
     }
 
     #[cold]
-    pub(crate) fn needs_nvfp4(&self, option: &str) -> Error {
-        Error::conflict(option, format_args!("format {}", self.format), "it is an option of nvfp4")
+    pub(crate) fn needs_tensor_scale(&self, option: &str) -> Refusal {
+        Refusal::conflict(
+            option,
+            format_args!("format {}", self.format),
+            "it is an option of nvfp4",
+        )
     }
 
     /// Checks every option, and resolves those that select a kernel.
     #[inline(always)]
-    pub fn scheme(&self, stochastic: bool) -> Result<Scheme> {
+    pub fn scheme(&self, stochastic: bool) -> Checked<Scheme> {
         self.check_storage()?;
-        if stochastic && self.format.is_mx() {
-            return Err(self.needs_nvfp4("stochastic rounding (rng)"));
+        if stochastic && !self.format.has_tensor_scale() {
+            return Err(self.needs_tensor_scale("stochastic rounding (rng)"));
         }
         let scale_type = self.resolved_scale_type();
         let (searches, rotates) = (self.four_over_six.is_some(), self.hadamard.is_some());
         macro_rules! refuse {
             ($clash:expr, $first:literal, $second:literal, $reason:literal) => {
                 if $clash {
-                    return Err(Error::conflict($first, $second, $reason));
+                    return Err(Refusal::conflict($first, $second, $reason));
                 }
             };
         }
-        refuse!(
-            self.scale_rounding.is_some() && !self.format.is_mx(),
-            "scale_rounding",
-            "format nvfp4",
-            "it is an option of the MX formats"
-        );
+        let scale_rounding = match (self.format.scaling(), self.scale_rounding) {
+            (Scaling::PowerOfTwo(default), chosen) => chosen.unwrap_or(default),
+            (Scaling::TwoLevel, None) => ScaleRounding::Up,
+            (Scaling::TwoLevel, Some(_)) => {
+                let (format, reason) = (self.format, "it is an option of the MX formats");
+                return Err(Refusal::conflict(
+                    "scale_rounding",
+                    format_args!("format {format}"),
+                    reason,
+                ));
+            }
+        };
         refuse!(
             searches && stochastic,
             "four_over_six",
@@ -178,8 +186,8 @@ impl Recipe {
         );
         refuse!(
             !searches && self.scale_bound == Some(256),
-            "scale_bound 256",
-            "four_over_six off",
+            "`scale_bound` 256",
+            "`four_over_six` off",
             "that bound makes room for 4over6's larger scale"
         );
         refuse!(
@@ -201,15 +209,13 @@ impl Recipe {
             "the transform applies to the columnwise copy"
         );
 
-        let default_rounding =
-            if self.format == Format::Mxfp4 { ScaleRounding::Even } else { ScaleRounding::Up };
         Ok(Scheme {
             format: self.format,
             rowwise: self.rowwise,
             columnwise: self.columnwise,
             swizzle: self.swizzle,
             block_2d: self.block_2d,
-            scale_rounding: self.scale_rounding.unwrap_or(default_rounding),
+            scale_rounding,
             scale_type,
             four_over_six: self.four_over_six,
             four_over_six_fast: searches && self.four_over_six_fast,

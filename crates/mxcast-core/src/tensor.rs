@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use crate::{DType, Error, Result, Scalar};
+use crate::{Checked, DType, Error, Refusal, Result, Scalar};
 
 /// Where a tensor lives, and so where a cast of it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -206,7 +206,7 @@ impl Tensor<'_> {
 
 /// `shape` as a matrix. The limit leaves room, so that no product of padded sizes overflows.
 #[inline(always)]
-pub(crate) fn checked_matrix(shape: &[usize]) -> Result<(usize, usize)> {
+pub(crate) fn checked_matrix(shape: &[usize]) -> Checked<(usize, usize)> {
     let grow = |bound: usize, size: usize| {
         bound.checked_mul(size.max(1)).filter(|&bound| bound <= 1 << 44)
     };
@@ -220,7 +220,7 @@ pub(crate) fn checked_matrix(shape: &[usize]) -> Result<(usize, usize)> {
             })
             .and_then(|(rows, bound)| grow(bound, cols).map(|_| (rows, cols))),
     };
-    matrix.ok_or_else(|| Error::shape("a tensor", shape, "it must have at most 2^44 elements"))
+    matrix.ok_or_else(|| Refusal::shape("a tensor", shape, "it must have at most 2^44 elements"))
 }
 
 #[cfg(test)]

@@ -154,3 +154,22 @@ fn row_scaled_values_are_not_decoded_without_their_amaxes() {
         assert!(text.starts_with(missing), "{text}");
     }
 }
+
+#[test]
+fn a_front_end_renames_arguments_but_no_other_word() {
+    let spell = |x, data| {
+        let mut output = Buffers::default();
+        (output.data, output.scale) = (Some(data), Some(tensor(3, DType::U8, &[1, 1])));
+        let refusal = Quantize::new(x, Mxfp8, output).plan(&mut Plan::default()).unwrap_err();
+        refusal.spell(|name| ["x", "data"].contains(&name).then(|| name.to_uppercase())).to_string()
+    };
+    let x = tensor(1, DType::F32, &[1, 32]);
+    assert_eq!(
+        spell(x, tensor(1, DType::U8, &[1, 32])),
+        "DATA is in the same memory as X: an output must not overlap another argument"
+    );
+    assert_eq!(
+        spell(x, tensor(2, DType::U8, &[1, 8])),
+        "DATA has shape [1, 8]: rowwise mxfp8 data of 1 x 32 values is [1, 32] of uint8"
+    );
+}

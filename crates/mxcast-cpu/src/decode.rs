@@ -6,39 +6,39 @@ use mxcast_core::job::Decode;
 use mxcast_core::{Direction, ScaleType};
 
 use crate::codec::{E4M3, UE5M3, biased_power_of_two, for_format};
-use crate::region::{Lines, Region, SIDE, for_each_patch};
-use crate::run::Run;
+use crate::fast_path;
+use crate::panel::Panel;
+use crate::region::{Lines, Region, SIDE, for_each_task};
 use crate::scale::global_amax;
-use crate::shortcut;
 use crate::simd::{LANES, Register, Vector};
 use crate::storage::{Elements, Packed, ScaleBytes};
 use crate::tile::with_tiles;
 
 /// Runs a job whose tensors are borrowed.
 pub(crate) unsafe fn run<R: Register>(job: &Decode) {
-    // SAFETY: the job's buffers hold every member, and each patch writes its own values.
+    // SAFETY: the job's buffers hold every member, and each task writes its own values.
     unsafe {
         let general = |region: Region| walk::<R>(job, region);
-        for_each_patch(&job.extent, &|patch| shortcut::decode::<R>(job, patch, &general));
+        for_each_task(&job.extent, &|task| fast_path::decode::<R>(job, task, &general));
     }
 }
 
-unsafe fn walk<R: Register>(job: &Decode, patch: Region) {
-    let (DecodeConfig { format, direction, dtype, .. }, member) = (job.config, patch.member);
+unsafe fn walk<R: Register>(job: &Decode, task: Region) {
+    let (DecodeConfig { format, direction, dtype, .. }, member) = (job.config, task.member);
     let elements = Elements::new(&job.side, member, format, direction);
     let scales = ScaleBytes::new(&job.side.scales, &job.extent, member, format, direction);
-    let (run, packed) = (&mut Run::<R>::new(), &mut Packed::new());
+    let (panel, packed) = (&mut Panel::<R>::new(), &mut Packed::new());
     let rows = if direction == Direction::Rowwise { LANES } else { SIDE };
     with_tiles(|tile, codes| {
-        for region in patch.split(rows, SIDE) {
+        for region in task.split(rows, SIDE) {
             // SAFETY: the region is inside its member.
             unsafe {
                 elements.fetch(region, codes);
-                for lines in region.runs(direction) {
+                for lines in region.panels(direction) {
                     elements.load(packed, lines, codes);
                     scales.load(&mut packed.scales, lines);
-                    expand(job, member, lines, packed, run);
-                    run.paste(tile, direction, lines);
+                    expand(job, member, lines, packed, panel);
+                    panel.paste(tile, direction, lines);
                 }
                 tile.store::<R>(region, job.output, dtype);
             }
@@ -52,7 +52,7 @@ unsafe fn expand<R: Register>(
     member: &Member,
     lines: Lines,
     packed: &Packed<R>,
-    run: &mut Run<R>,
+    panel: &mut Panel<R>,
 ) {
     let DecodeConfig { format, direction, row_scaled, .. } = job.config;
     stage!(R, {
@@ -64,7 +64,7 @@ unsafe fn expand<R: Register>(
             for block in 0..lines.len.div_ceil(BLOCK) {
                 let factor = factor(job, packed.scales[block], amax);
                 for word in block * BLOCK / PER_WORD..(block + 1) * BLOCK / PER_WORD {
-                    let values = &mut run.0.as_chunks_mut::<PER_WORD>().0[word];
+                    let values = &mut panel.0.as_chunks_mut::<PER_WORD>().0[word];
                     for i in 0..PER_WORD {
                         values[i] = ELEMENT.decode(packed.words[word] >> (i as u32 * ELEMENT.bits))
                             * factor;

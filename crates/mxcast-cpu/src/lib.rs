@@ -1,20 +1,20 @@
 //! The vector and threaded CPU kernels of mxcast.
 //!
-//! Threads share out *patches* of a matrix, and walk them in *tiles* of at most 128 x 128 values.
-//! A tile is cut into *runs*: 16 lines side by side, one in each lane of a vector. The lines are
+//! Threads share out a matrix as *tasks*, and walk each in *tiles* of at most 128 x 128 values.
+//! A tile is cut into *panels*: 16 lines side by side, one in each lane of a vector. The lines are
 //! columns, or rows after a transposition. A block's amax, scale, error and random bits then need
 //! no lane but their own, and one piece of code serves every direction, format and option.
 //!
 //! | Stage | Module |
 //! |---|---|
-//! | share out patches | `region`, `threads` |
+//! | share out tasks | `region`, `threads` |
 //! | read values, apply the activation | `values`, `source`, `activation` |
-//! | sum, round, cut into runs | `tile`, `run` |
+//! | sum, round, cut into panels | `tile`, `panel` |
 //! | choose scales, encode | `scale`, `codec`, `random`, `quantize` |
 //! | store data and scales | `storage` |
 //!
-//! `pass` strings these together, and `decode` runs them backwards. On x86-64, `shortcut` takes
-//! the commonest jobs past them.
+//! `pass` strings these together, and `decode` runs them backwards. On x86-64, `fast_path` has
+//! kernels of its own for the commonest jobs.
 //!
 //! This crate is internal. Its stable parts are those that the `mxcast` crate documents.
 
@@ -27,16 +27,16 @@ mod simd;
 mod activation;
 mod codec;
 mod decode;
+#[cfg_attr(not(target_arch = "x86_64"), path = "fast_path/none.rs")]
+mod fast_path;
 mod float_mode;
 mod gather;
+mod panel;
 mod pass;
 mod quantize;
 mod random;
 mod region;
-mod run;
 mod scale;
-#[cfg_attr(not(target_arch = "x86_64"), path = "shortcut/none.rs")]
-mod shortcut;
 mod source;
 mod storage;
 mod threads;

@@ -6,10 +6,10 @@ use mxcast_core::job::{Blocks, Pass, SKIP, Sink};
 use mxcast_core::reference::block;
 use mxcast_core::{Direction, Float};
 
+use crate::fast_path;
+use crate::panel::Panel;
 use crate::quantize::Quantizer;
-use crate::region::{Region, SIDE, for_each_patch};
-use crate::run::Run;
-use crate::shortcut;
+use crate::region::{Region, SIDE, for_each_task};
 use crate::simd::{LANES, Register};
 use crate::source;
 use crate::storage::{Elements, Packed, ScaleBytes};
@@ -18,7 +18,7 @@ use crate::tile::{CodeTile, Tile, with_tiles};
 /// Runs a job whose tensors are borrowed.
 pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
     let extent = &pass.source.extent;
-    // SAFETY: the job's buffers hold every member. Patches write apart, but for atomic amaxes.
+    // SAFETY: the job's buffers hold every member. Tasks write apart, but for atomic amaxes.
     unsafe {
         if pass.noop.as_ref() == Some(&SKIP) {
             return;
@@ -31,10 +31,10 @@ pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
         }
         let general = |pass: &Pass, region: Region| {
             with_tiles(|tile, codes| {
-                Worker { pass, tile, codes, run: Run::<R>::new() }.walk(region)
+                Worker { pass, tile, codes, panel: Panel::<R>::new() }.walk(region)
             })
         };
-        for_each_patch(extent, &|patch| shortcut::pass::<R>(pass, patch, &general));
+        for_each_task(extent, &|task| fast_path::pass::<R>(pass, task, &general));
     }
 }
 
@@ -55,7 +55,7 @@ struct Worker<'a, R> {
     pass: &'a Pass,
     tile: &'a mut Tile,
     codes: &'a mut CodeTile,
-    run: Run<R>,
+    panel: Panel<R>,
 }
 
 impl<R: Register> Worker<'_, R> {
@@ -70,17 +70,17 @@ impl<R: Register> Worker<'_, R> {
         if runs_down || !self.pass.partial_sums.is_null() { SIDE } else { LANES }
     }
 
-    unsafe fn walk(&mut self, patch: Region) {
+    unsafe fn walk(&mut self, task: Region) {
         let (Pass { source, sink, .. }, rows) = (self.pass, self.tile_rows());
-        // SAFETY: the patch is inside its member.
+        // SAFETY: the task is inside its member.
         unsafe {
             let Sink::Blocks(blocks) = sink else {
-                return patch.split(rows, SIDE).for_each(|region| {
+                return task.split(rows, SIDE).for_each(|region| {
                     self.prepare(region);
                     self.drain(region);
                 });
             };
-            let (member, format) = (patch.member, blocks.scheme.format);
+            let (member, format) = (task.member, blocks.scheme.format);
             let mut sides = [None, None];
             for (slot, (direction, side)) in sides.iter_mut().zip(blocks.sides()) {
                 let elements = Elements::new(side, member, format, direction);
@@ -94,12 +94,12 @@ impl<R: Register> Worker<'_, R> {
                 ));
             }
             let packed = &mut Packed::new();
-            for region in patch.split(rows, SIDE) {
+            for region in task.split(rows, SIDE) {
                 self.prepare(region);
                 for (direction, quantizer, elements, scales) in sides.iter_mut().flatten() {
-                    for lines in region.runs(*direction) {
-                        self.run.cut(self.tile, *direction, lines);
-                        quantizer.quantize(&mut self.run, lines, self.tile, packed);
+                    for lines in region.panels(*direction) {
+                        self.panel.cut(self.tile, *direction, lines);
+                        quantizer.quantize(&mut self.panel, lines, self.tile, packed);
                         elements.store(packed, lines, self.codes);
                         scales.store(&mut packed.scales, lines);
                     }
@@ -140,34 +140,34 @@ impl<R: Register> Worker<'_, R> {
 
     /// Feeds the tile to a sink that does not quantize.
     unsafe fn drain(&mut self, region: Region) {
-        let (Self { pass, tile, run, .. }, member) = (self, region.member);
+        let (Self { pass, tile, panel, .. }, member) = (self, region.member);
         // SAFETY: each of the sink's buffers holds the member.
         unsafe {
             match pass.sink {
                 Sink::Nothing | Sink::Blocks(_) => {}
                 Sink::Values { data, dtype } => tile.store::<R>(region, data, dtype),
                 Sink::RotatedValues { data, mask } => {
-                    for lines in region.runs(Direction::Columnwise) {
-                        run.cut(tile, Direction::Columnwise, lines);
-                        run.rotate(lines.len, mask);
+                    for lines in region.panels(Direction::Columnwise) {
+                        panel.cut(tile, Direction::Columnwise, lines);
+                        panel.rotate(lines.len, mask);
                         let first = member.first_element + lines.first * member.rows + lines.start;
-                        run.write_bf16(lines, data.add(2 * first), 2 * member.rows);
+                        panel.write_bf16(lines, data.add(2 * first), 2 * member.rows);
                     }
                 }
                 Sink::RotatedAmax { amax, mask } => {
-                    for lines in region.runs(Direction::Columnwise) {
-                        run.cut(tile, Direction::Columnwise, lines);
-                        run.rotate(lines.len, mask);
-                        raise(amax, member.index, block::amax(run.amaxes(lines.len)));
+                    for lines in region.panels(Direction::Columnwise) {
+                        panel.cut(tile, Direction::Columnwise, lines);
+                        panel.rotate(lines.len, mask);
+                        raise(amax, member.index, block::amax(panel.amaxes(lines.len)));
                     }
                 }
                 Sink::LineAmax { rows, columns } => {
                     let outputs = [(Direction::Rowwise, rows), (Direction::Columnwise, columns)];
                     for (direction, amaxes) in outputs.into_iter().filter(|(_, to)| !to.is_null()) {
-                        for lines in region.runs(direction) {
-                            run.cut(tile, direction, lines);
+                        for lines in region.panels(direction) {
+                            panel.cut(tile, direction, lines);
                             let first = member.first_amax(direction, true) + lines.first;
-                            let found = run.amaxes(lines.len);
+                            let found = panel.amaxes(lines.len);
                             (0..lines.count)
                                 .for_each(|line| raise(amaxes, first + line, found[line]));
                         }

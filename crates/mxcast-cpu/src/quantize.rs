@@ -1,20 +1,20 @@
-//! From a run's values to its scales and packed codes.
+//! From a panel's values to its scales and packed codes.
 
 use mxcast_core::groups::Member;
 use mxcast_core::job::{Blocks, Side};
 use mxcast_core::reference::random::subsequence;
-use mxcast_core::{Direction, ScaleType};
+use mxcast_core::{Direction, ScaleType, Scaling};
 
 use crate::codec::{E4M3, UE5M3, for_format, round_stochastically};
+use crate::panel::{Panel, amax};
 use crate::random;
 use crate::region::Lines;
-use crate::run::{Run, amax};
 use crate::scale::{Scale, Search, TensorScale, global_amax};
 use crate::simd::{LANES, Register, Vector};
 use crate::storage::{MOST_BLOCKS, Packed};
 use crate::tile::Tile;
 
-/// Quantizes runs of one direction of one member.
+/// Quantizes panels of one direction of one member.
 pub(crate) struct Quantizer<'a, R> {
     blocks: &'a Blocks,
     side: &'a Side,
@@ -33,13 +33,13 @@ impl<'a, R: Register> Quantizer<'a, R> {
         Self { blocks, side, direction, member, multipliers: [Vector::zero(); MOST_BLOCKS] }
     }
 
-    /// Quantizes `run`, which is `lines` of `tile`. Only 2D blocks look at the tile.
+    /// Quantizes `panel`, which is `lines` of `tile`. Only 2D blocks look at the tile.
     ///
     /// # Safety
     /// The blocks must be those of a running job.
     pub unsafe fn quantize(
         &mut self,
-        run: &mut Run<R>,
+        panel: &mut Panel<R>,
         lines: Lines,
         tile: &Tile,
         packed: &mut Packed<R>,
@@ -50,22 +50,22 @@ impl<'a, R: Register> Quantizer<'a, R> {
             if self.direction == Direction::Columnwise
                 && let Some(mask) = self.blocks.host_hadamard_mask()
             {
-                run.rotate(lines.len, mask);
+                panel.rotate(lines.len, mask);
             }
-            match scheme.format.is_mx() {
-                true => self.choose_mx_scales(run, lines, tile, packed),
-                false => self.choose_nvfp4_scales(run, lines, packed),
+            match scheme.format.scaling() {
+                Scaling::PowerOfTwo(_) => self.choose_mx_scales(panel, lines, tile, packed),
+                Scaling::TwoLevel => self.choose_nvfp4_scales(panel, lines, packed),
             }
             if scheme.stochastic {
-                self.round_stochastically(run, lines);
+                self.round_stochastically(panel, lines);
             }
         }
-        self.encode(run, lines, packed);
+        self.encode(panel, lines, packed);
     }
 
     fn choose_mx_scales(
         &mut self,
-        run: &Run<R>,
+        panel: &Panel<R>,
         lines: Lines,
         tile: &Tile,
         packed: &mut Packed<R>,
@@ -80,7 +80,7 @@ impl<'a, R: Register> Quantizer<'a, R> {
                         let (rows, cols) = self.direction.orient(first..first + BLOCK, positions);
                         Vector::splat(tile.amax::<R>(rows, cols))
                     } else {
-                        amax(&run.0[positions])
+                        amax(&panel.0[positions])
                     };
                     let scale = Scale::mx(amax, ELEMENT, scheme.scale_rounding);
                     (packed.scales[block], self.multipliers[block]) =
@@ -90,7 +90,12 @@ impl<'a, R: Register> Quantizer<'a, R> {
         });
     }
 
-    unsafe fn choose_nvfp4_scales(&mut self, run: &Run<R>, lines: Lines, packed: &mut Packed<R>) {
+    unsafe fn choose_nvfp4_scales(
+        &mut self,
+        panel: &Panel<R>,
+        lines: Lines,
+        packed: &mut Packed<R>,
+    ) {
         let Self { blocks: &Blocks { scheme, range, .. }, side, direction, member, .. } = *self;
         let (fast, block_2d) = (scheme.four_over_six_fast, scheme.block_2d);
         let search = scheme.four_over_six.map(|metric| Search { metric, fast, block_2d });
@@ -100,7 +105,7 @@ impl<'a, R: Register> Quantizer<'a, R> {
                 unsafe { global_amax(&side.amax, member, direction, lines, scheme.row_scaled) };
             let tensor = TensorScale::<R>::new(global, range);
             for block in 0..lines.len.div_ceil(LANES) {
-                let values = &run.0.as_chunks::<LANES>().0[block];
+                let values = &panel.0.as_chunks::<LANES>().0[block];
                 let amax = amax(values);
                 let amax = if block_2d { Vector::splat(amax.largest()) } else { amax };
                 let scale = match search {
@@ -114,7 +119,7 @@ impl<'a, R: Register> Quantizer<'a, R> {
     }
 
     /// Scales the values and moves them onto E2M1's grid, which leaves `encode` nothing to round.
-    unsafe fn round_stochastically(&mut self, run: &mut Run<R>, lines: Lines) {
+    unsafe fn round_stochastically(&mut self, panel: &mut Panel<R>, lines: Lines) {
         let Self { blocks: Blocks { rng, .. }, direction, member, .. } = *self;
         // SAFETY: a state that is not null is that of a running job.
         let state = *unsafe { rng.data.as_ref() }.unwrap_or(&rng.value);
@@ -126,7 +131,7 @@ impl<'a, R: Register> Quantizer<'a, R> {
                     subsequences[lane] = subsequence(member, direction, line, block);
                 }
                 let words = random::words::<R>(state, subsequences);
-                for (i, x) in run.0.as_chunks_mut::<LANES>().0[block].iter_mut().enumerate() {
+                for (i, x) in panel.0.as_chunks_mut::<LANES>().0[block].iter_mut().enumerate() {
                     let byte = (words[i / 4] >> (i as u32 % 4 * 8)) & 0xFF;
                     *x = round_stochastically(*x * self.multipliers[block], byte);
                 }
@@ -135,11 +140,11 @@ impl<'a, R: Register> Quantizer<'a, R> {
         });
     }
 
-    fn encode(&self, run: &Run<R>, lines: Lines, packed: &mut Packed<R>) {
+    fn encode(&self, panel: &Panel<R>, lines: Lines, packed: &mut Packed<R>) {
         stage!(R, {
             for_format!(self.blocks.scheme.format, ELEMENT, BLOCK, {
                 const PER_WORD: usize = 32 / ELEMENT.bits as usize;
-                let values = &run.0.as_chunks::<PER_WORD>().0[..lines.len.div_ceil(PER_WORD)];
+                let values = &panel.0.as_chunks::<PER_WORD>().0[..lines.len.div_ceil(PER_WORD)];
                 for (index, values) in values.iter().enumerate() {
                     let multiplier = self.multipliers[index * PER_WORD / BLOCK];
                     let mut word = Vector::zero();

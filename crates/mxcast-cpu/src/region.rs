@@ -11,11 +11,11 @@ use crate::threads;
 /// The side of a tile. It holds whole tiles of scales, and whole chunks of column sums.
 pub(crate) const SIDE: usize = 128;
 
-/// The height of a patch is one tile, and its width a multiple of this, but for a row's last.
-const PATCH_UNIT: usize = 8 * SIDE;
+/// The height of a task is one tile, and its width a multiple of this, but for a row's last.
+const TASK_UNIT: usize = 8 * SIDE;
 
-/// The patches for each thread that let all finish at about the same time.
-const PATCHES_PER_THREAD: usize = 4;
+/// The tasks for each thread that let all finish at about the same time.
+const TASKS_PER_THREAD: usize = 4;
 
 /// A rectangle of one member. It is never empty.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub(crate) struct Region<'a> {
     pub cols: usize,
 }
 
-/// The place of a run in its member: up to [`LANES`] lines, each up to [`SIDE`] long.
+/// The place of a panel in its member: up to [`LANES`] lines, each up to [`SIDE`] long.
 #[derive(Clone, Copy)]
 pub(crate) struct Lines {
     /// The first line, counted from the tile's.
@@ -36,7 +36,7 @@ pub(crate) struct Lines {
     pub first: usize,
     /// The number of lines.
     pub count: usize,
-    /// Where the run starts along them.
+    /// Where the panel starts along them.
     pub start: usize,
     /// Its length.
     pub len: usize,
@@ -67,8 +67,8 @@ impl Region<'_> {
         }
     }
 
-    /// The runs of a tile.
-    pub fn runs(self, direction: Direction) -> impl Iterator<Item = Lines> + use<> {
+    /// The panels of a tile.
+    pub fn panels(self, direction: Direction) -> impl Iterator<Item = Lines> + use<> {
         let (first, start) = direction.orient(self.first_row, self.first_col);
         let (lines, len) = direction.orient(self.rows, self.cols);
         (0..lines).step_by(LANES).map(move |in_tile| {
@@ -83,12 +83,12 @@ impl Region<'_> {
     }
 }
 
-/// Calls `work` once for each patch of `extent`, on any thread.
+/// Calls `work` once for each task of `extent`, on any thread.
 ///
 /// # Safety
 /// The sizes of a group must be in host memory, and `work` must be safe to call for different
-/// patches at once. That cannot be left to `Sync`, since jobs are made of raw pointers.
-pub(crate) unsafe fn for_each_patch(extent: &Extent, work: &dyn Fn(Region)) {
+/// tasks at once. That cannot be left to `Sync`, since jobs are made of raw pointers.
+pub(crate) unsafe fn for_each_task(extent: &Extent, work: &dyn Fn(Region)) {
     struct Shared<'a>(&'a Extent, &'a dyn Fn(Region));
 
     // SAFETY: the caller vouches for both.
@@ -98,23 +98,23 @@ pub(crate) unsafe fn for_each_patch(extent: &Extent, work: &dyn Fn(Region)) {
     threads::together(extent.rows * extent.cols, &|threads| {
         let Shared(extent, work) = *shared;
         // Memory streams best along whole rows, so they are cut only to keep the threads busy.
-        let cuts = (PATCHES_PER_THREAD * threads).div_ceil(extent.rows.div_ceil(SIDE).max(1));
-        // Patches are numbered through all members. Each thread takes the next that is free.
+        let cuts = (TASKS_PER_THREAD * threads).div_ceil(extent.rows.div_ceil(SIDE).max(1));
+        // Tasks are numbered through all members. Each thread takes the next that is free.
         let take = || tickets.fetch_add(1, Ordering::Relaxed);
         let (mut ticket, mut passed) = (take(), 0);
         // SAFETY: the caller vouches for the sizes.
         for member in unsafe { extent.members() } {
             let Member { rows, cols, .. } = member;
             let whole = Region { member: &member, first_row: 0, first_col: 0, rows, cols };
-            let width = cols.div_ceil(cuts).max(1).next_multiple_of(PATCH_UNIT);
+            let width = cols.div_ceil(cuts).max(1).next_multiple_of(TASK_UNIT);
             let across = cols.div_ceil(width);
-            let patches = rows.div_ceil(SIDE) * across;
-            while ticket < passed + patches {
+            let tasks = rows.div_ceil(SIDE) * across;
+            while ticket < passed + tasks {
                 let (band, step) = ((ticket - passed) / across, (ticket - passed) % across);
                 work(whole.part(band * SIDE, step * width, SIDE, width));
                 ticket = take();
             }
-            passed += patches;
+            passed += tasks;
         }
     });
 }

@@ -1,25 +1,25 @@
-//! Moves the codes and scales of runs to and from their places in a quantized tensor.
+//! Moves the codes and scales of panels to and from their places in a quantized tensor.
 
 use mxcast_core::groups::{Extent, Member};
 use mxcast_core::job::{Relayout, Scales, Side};
 use mxcast_core::layout::{Order, TILE_BLOCKS};
 use mxcast_core::{Direction, Format};
 
-use crate::region::{Lines, Region, SIDE, for_each_patch};
+use crate::region::{Lines, Region, SIDE, for_each_task};
 use crate::simd::{LANES, Register, Vector, prefetch};
 use crate::tile::CodeTile;
 use crate::values::{prefetch_next, read, write};
 
-/// The blocks of a run, when they are shortest.
+/// The blocks of a panel, when they are shortest.
 pub(crate) const MOST_BLOCKS: usize = SIDE / 16;
 
 /// The bytes of a vector.
 const VECTOR: usize = 4 * LANES;
 
-/// The scale bytes of a run: one vector for each block.
+/// The scale bytes of a panel: one vector for each block.
 type ScaleCodes<R> = [Vector<R>; MOST_BLOCKS];
 
-/// A quantized run.
+/// A quantized panel.
 pub(crate) struct Packed<R> {
     /// Vector `i` holds bytes `4 i` to `4 i + 3` of each line.
     pub words: [Vector<R>; SIDE / 4],
@@ -39,10 +39,10 @@ pub(crate) struct Elements {
     format: Format,
     /// The bytes of a stored row.
     pitch: usize,
-    /// Whether lines run across stored rows: columnwise FP8. Such runs are only 16 bytes wide, so
+    /// Whether lines run across stored rows: columnwise FP8. Such panels are 16 bytes wide, so
     /// they are collected in a [`CodeTile`].
     across: bool,
-    /// The bytes from a run to the same run of the next tile.
+    /// The bytes from a panel to the same panel of the next tile.
     ahead: usize,
 }
 
@@ -72,7 +72,7 @@ impl Elements {
         rows.map(move |row| self.first.wrapping_add(row * self.pitch + region.first_col))
     }
 
-    /// Writes a run. After a tile's last, call [`flush`](Self::flush).
+    /// Writes a panel. After a tile's last, call [`flush`](Self::flush).
     pub unsafe fn store<R: Register>(self, packed: &Packed<R>, lines: Lines, codes: &mut CodeTile) {
         stage!(R, {
             if self.across {
@@ -121,7 +121,7 @@ impl Elements {
         }
     }
 
-    /// Writes what the runs of `region` have left in `codes`.
+    /// Writes what the panels of `region` have left in `codes`.
     pub unsafe fn flush(self, region: Region, codes: &CodeTile) {
         for (to, &row) in self.collected_rows(region).zip(&codes.0) {
             prefetch_next(to, SIDE);
@@ -130,7 +130,7 @@ impl Elements {
         }
     }
 
-    /// Prepares `codes` for loading the runs of `region`.
+    /// Prepares `codes` for loading the panels of `region`.
     pub unsafe fn fetch(self, region: Region, codes: &mut CodeTile) {
         for (from, row) in self.collected_rows(region).zip(&mut codes.0) {
             prefetch_next(from, SIDE);
@@ -139,7 +139,7 @@ impl Elements {
         }
     }
 
-    /// Reads a run. What lies outside `lines` is arbitrary.
+    /// Reads a panel. What lies outside `lines` is arbitrary.
     pub unsafe fn load<R: Register>(self, packed: &mut Packed<R>, lines: Lines, codes: &CodeTile) {
         stage!(R, {
             if self.across {
@@ -203,7 +203,7 @@ impl ScaleBytes {
         self.scales.data.wrapping_add(self.scales.layout.offset(line, block))
     }
 
-    /// The bytes between the lines of a run, if each has [`TILE_BLOCKS`] blocks together.
+    /// The bytes between the lines of a panel, if each has [`TILE_BLOCKS`] blocks together.
     /// Otherwise the lines of each block are together.
     #[inline(always)]
     fn line_step(&self) -> Option<usize> {
@@ -211,7 +211,7 @@ impl ScaleBytes {
         (!matches!(layout.order, Order::BlockMajor { .. })).then(|| layout.offset(1, 0))
     }
 
-    /// Writes the scales of a run, and the padding that borders on it.
+    /// Writes the scales of a panel, and the padding that borders on it.
     pub unsafe fn store<R: Register>(&self, codes: &mut ScaleCodes<R>, lines: Lines) {
         let layout = &self.scales.layout;
         stage!(R, {
@@ -256,7 +256,7 @@ impl ScaleBytes {
         }
     }
 
-    /// Reads the scales of a run, and no padding. What lies outside `lines` is arbitrary.
+    /// Reads the scales of a panel, and no padding. What lies outside `lines` is arbitrary.
     pub unsafe fn load<R: Register>(&self, codes: &mut ScaleCodes<R>, lines: Lines) {
         let (first, count) = self.blocks(lines, self.scales.layout.blocks);
         stage!(R, {
@@ -286,11 +286,11 @@ impl ScaleBytes {
 /// Runs a job whose tensors are borrowed.
 pub(crate) unsafe fn relayout<R: Register>(job: &Relayout) {
     let Relayout { format, direction, extent, .. } = *job;
-    let work = |patch: Region| {
+    let work = |task: Region| {
         let [from, to] = [job.from, job.to]
-            .map(|scales| ScaleBytes::new(&scales, &extent, patch.member, format, direction));
+            .map(|scales| ScaleBytes::new(&scales, &extent, task.member, format, direction));
         let mut codes = [Vector::<R>::zero(); MOST_BLOCKS];
-        for lines in patch.split(SIDE, SIDE).flat_map(|tile| tile.runs(direction)) {
+        for lines in task.split(SIDE, SIDE).flat_map(|tile| tile.panels(direction)) {
             // SAFETY: the lines are inside the member.
             unsafe {
                 from.load(&mut codes, lines);
@@ -298,6 +298,6 @@ pub(crate) unsafe fn relayout<R: Register>(job: &Relayout) {
             }
         }
     };
-    // SAFETY: each patch writes its own scales, and the padding beside them.
-    unsafe { for_each_patch(&extent, &work) };
+    // SAFETY: each task writes its own scales, and the padding beside them.
+    unsafe { for_each_task(&extent, &work) };
 }

@@ -63,7 +63,7 @@ impl Tile {
         values.store(&mut self.0[row % SIDE][col % SIDE..]);
     }
 
-    /// Surrounds the values of `region` with zeros, up to whole runs and blocks.
+    /// Surrounds the values of `region` with zeros, up to whole panels and blocks.
     pub fn pad(&mut self, Region { rows, cols, member, first_row, .. }: Region) {
         let padded_cols = cols.next_multiple_of(PADDING);
         if cols < padded_cols {

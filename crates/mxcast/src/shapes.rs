@@ -58,7 +58,7 @@ impl Shapes {
                 (
                     wanted.then(|| data(format, direction, &extent)),
                     wanted.then(|| scales(&recipe, direction, &extent)),
-                    (wanted && !format.is_mx()).then_some([amaxes]),
+                    (wanted && format.has_tensor_scale()).then_some([amaxes]),
                 )
             });
         Ok(Self { data, scale, columnwise_data, columnwise_scale, amax, columnwise_amax })

@@ -8,7 +8,7 @@ use super::TensorHandle;
 use super::pool::{Handle, object};
 use crate::pointers::{Payload, Text, Written};
 
-pub type ConfigHandle = Handle<Config>;
+pub type ConfigHandle = Handle<CastOptions>;
 
 const FORCE_POW2_SCALES: c_int = 0;
 const AMAX_EPSILON: c_int = 1;
@@ -28,7 +28,7 @@ const INVALID_BLOCK_SCALE_FORMAT: c_int = 2;
 /// The choices of `NVTENVFP44Over6Mode`, by number.
 const METRICS: [Option<ErrorMetric>; 3] = [None, Some(ErrorMetric::Mae), Some(ErrorMetric::Mse)];
 
-pub struct Config {
+pub struct CastOptions {
     pub noop: TensorHandle,
     pub rng_state: TensorHandle,
     pub nvfp4_2d: bool,
@@ -48,9 +48,9 @@ pub struct Config {
     pub parameters: Option<ActivationParameters>,
 }
 
-object!(Config, 0xC3, "NVTEQuantizationConfig", Config::NEW);
+object!(CastOptions, 0xC3, "NVTEQuantizationConfig", CastOptions::NEW);
 
-impl Config {
+impl CastOptions {
     pub const NEW: Self = Self {
         noop: Handle::NULL,
         rng_state: Handle::NULL,
@@ -136,7 +136,7 @@ fn unknown_attribute(attribute: c_int) -> Error {
 
 twins! {
     fn create_quantization_config() -> ConfigHandle {
-        Ok(Handle::create(Config::NEW))
+        Ok(Handle::create(CastOptions::NEW))
     }
 
     fn destroy_quantization_config(config: ConfigHandle) {

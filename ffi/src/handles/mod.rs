@@ -5,6 +5,6 @@ mod group;
 mod pool;
 mod tensor;
 
-pub use config::{Config, ConfigHandle};
+pub use config::{CastOptions, ConfigHandle};
 pub use group::{Group, GroupHandle};
 pub use tensor::{Parts, Slot, TensorHandle};

@@ -119,10 +119,10 @@ impl Parts {
     }
 
     fn resolved_scale_bound(&self) -> u32 {
-        let format = if self.mode == Mode::NVFP4 { Format::Nvfp4 } else { Format::Mxfp8 };
+        let format = self.mode.format().unwrap_or(Format::Mxfp8);
         let mut recipe = Recipe::new(format);
         recipe.scale_bound = self.scale_bound;
-        recipe.scale_type = (format == Format::Nvfp4).then(|| self.nvfp4_scale_type());
+        recipe.scale_type = format.has_tensor_scale().then(|| self.nvfp4_scale_type());
         recipe.resolved_scale_bound()
     }
 

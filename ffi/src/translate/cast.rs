@@ -4,18 +4,19 @@ use mxcast::{
     Activate, Activation, ActivationParameters, Amax, Buffers, DBias, Error, Format, Input,
     Quantize, Recipe, Result, Rng, Tensor,
 };
+use mxcast_core::Scaling;
 
 use super::quantized::{Labels, Quantized};
 use super::rotation::rotate_by;
 use super::{Memory, Operand, Roles, run, run_all};
-use crate::handles::{Config, ConfigHandle, Slot, TensorHandle};
+use crate::handles::{CastOptions, ConfigHandle, Slot, TensorHandle};
 use crate::types::{Mode, RawStream};
 
 /// A cast of a tensor or a group. The output's mode, buffers and flags say what it becomes.
 pub struct Cast {
     input: Operand,
     output: Operand,
-    config: &'static Config,
+    config: &'static CastOptions,
     noop: TensorHandle,
     activation: Option<Activation>,
     parameters: ActivationParameters,
@@ -31,7 +32,7 @@ impl Cast {
         Self {
             input,
             output,
-            config: &Config::NEW,
+            config: &CastOptions::NEW,
             noop: TensorHandle::NULL,
             activation: None,
             parameters: ActivationParameters::default(),
@@ -147,7 +148,10 @@ impl Cast {
     #[inline]
     fn complete_recipe(&self, recipe: &mut Recipe) {
         let config = self.config;
-        recipe.block_2d = if recipe.format.is_mx() { config.mx_2d } else { config.nvfp4_2d };
+        recipe.block_2d = match recipe.format.scaling() {
+            Scaling::PowerOfTwo(_) => config.mx_2d,
+            Scaling::TwoLevel => config.nvfp4_2d,
+        };
         recipe.scale_rounding = config.scale_rounding;
         recipe.four_over_six = config.four_over_six();
         recipe.four_over_six_fast = config.four_over_six_fast;
@@ -182,13 +186,14 @@ impl Cast {
         self.complete_input(&mut request.input, memory)?;
         self.complete_recipe(&mut request.recipe);
         let format = request.recipe.format;
+        // TransformerEngine checks how scales are labelled in these casts only.
         let exact = format == Format::Nvfp4 || self.activation.is_some_and(Activation::is_gated);
         output.fill(
             &mut request.output,
             if exact { Labels::Exact } else { Labels::Loose },
             memory,
         )?;
-        if format.is_mx() {
+        if !format.has_tensor_scale() {
             request.output.amax = self.output.pointed(Slot::Amax, memory)?;
         }
         request.amax = if self.config.compute_amax { Amax::Compute } else { Amax::InPlace };

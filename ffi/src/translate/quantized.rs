@@ -8,7 +8,7 @@ use mxcast_core::layout::scale_shape;
 
 use super::{Memory, Operand, Roles, run};
 use crate::handles::Slot;
-use crate::types::{RawStream, TypeCode};
+use crate::types::{Mode, RawStream, TypeCode};
 
 /// How closely the labels of scale tensors are checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Quantized {
         })?;
         let mut recipe = Recipe::new(format);
         (recipe.swizzle, recipe.row_scaled) = (parts.swizzled, parts.row_scaled);
-        if format == Format::Nvfp4 {
+        if format.has_tensor_scale() {
             recipe.scale_type = Some(parts.nvfp4_scale_type());
             recipe.scale_bound = parts.scale_bound;
         }
@@ -105,7 +105,7 @@ impl Quantized {
     pub fn is_tall(&self) -> bool {
         self.operand.group.is_some_and(|group| {
             let (rows, _) = self.matrix;
-            !self.recipe.format.is_fp4()
+            self.operand.parts.mode == Mode::MXFP8
                 && group.count > 1
                 && !group.varies()
                 && rows.is_multiple_of(group.count)
@@ -202,7 +202,7 @@ impl Quantized {
             [buffers.columnwise_data, buffers.columnwise_scale] =
                 self.side(Direction::Columnwise, labels, memory)?;
         }
-        if recipe.format == Format::Nvfp4 {
+        if recipe.format.has_tensor_scale() {
             buffers.amax = operand.pointed(Slot::Amax, memory)?;
             buffers.columnwise_amax = operand.pointed(Slot::ColumnwiseAmax, memory)?;
             if recipe.row_scaled && self.matrix.0 == 0 {

@@ -1,6 +1,7 @@
 //! Running requests, with the core's errors in the words of the header.
 
 use mxcast::{Error, Request, Result, Stream};
+use mxcast_core::Refusal;
 use mxcast_core::job::Plan;
 
 use super::Operand;
@@ -45,33 +46,23 @@ impl Roles<'_> {
         Some(self.quantized?.label(slot).to_string())
     }
 
-    fn reword(&self, message: &str) -> String {
-        // Words such as "x" and "data" are plain English elsewhere.
-        const BEFORE_A_NAME: [&str; 5] = [": ", " as ", " of ", " for ", " with "];
-        let ends_word = |c: char| !c.is_alphanumeric() && c != '_';
-        message.split_inclusive(ends_word).fold(String::new(), |text, piece| {
-            let (word, end) = piece.split_at(piece.trim_end_matches(ends_word).len());
-            let is_name = text.is_empty()
-                || word.contains('_')
-                || BEFORE_A_NAME.iter().any(|before| text.ends_with(before));
-            text + self.c_name(word).filter(|_| is_name).as_deref().unwrap_or(word) + end
-        })
-    }
-
-    #[cold]
-    fn translate(&self, error: Error) -> Error {
-        match error {
-            Error::Type(message) => Error::Type(self.reword(&message)),
-            Error::Value(message) => Error::Value(self.reword(&message)),
-            other => other,
-        }
+    /// The core's `refusal` in the words of the header.
+    pub fn spell(&self, refusal: Refusal) -> Error {
+        refusal.spell(|name| self.c_name(name))
     }
 
     /// Validates `request`, and returns its plan.
     pub fn plan<'a>(&self, request: &impl Request<'a>) -> Result<Plan<'a>> {
         let mut plan = Plan::default();
-        request.plan(&mut plan).map_err(|error| self.translate(error))?;
+        request.plan(&mut plan).map_err(|refusal| self.spell(refusal))?;
         Ok(plan)
+    }
+
+    /// Why `request` failed. The dispatcher's `error` has Python's names, so a request that was
+    /// refused is validated once more, which writes nothing.
+    #[cold]
+    fn explain<'a>(&self, request: &impl Request<'a>, error: Error) -> Error {
+        self.plan(request).err().unwrap_or(error)
     }
 }
 
@@ -82,7 +73,7 @@ pub fn run<'a>(request: &impl Request<'a>, roles: &Roles, stream: impl Into<Stre
     if mxcast::jit_enabled() {
         mxcast_tvm::install();
     }
-    mxcast::run(request, stream.into()).map_err(|error| roles.translate(error))
+    mxcast::run(request, stream.into()).map_err(|error| roles.explain(request, error))
 }
 
 /// Runs requests in order, once all have proved valid and on one device.

@@ -1,6 +1,7 @@
 //! The checks of one quantized module: its tensors' types and shapes, then their values.
 
-use mxcast::Format;
+use mxcast::DType;
+use mxcast_core::Scaling;
 use mxcast_core::minifloat::E4M3;
 use safetensors::Dtype;
 
@@ -144,14 +145,17 @@ impl<'a> Tensors<'a> {
         let is_nan = |code: u8| code & !E4M3.sign == E4M3.nan_code;
         let bytes = &mut scratch.codes.data;
         let mut faults = Vec::new();
-        if format.is_mx() {
-            faults.extend(find_bad(self.scales, bytes, |code| code == u8::MAX, "NaN scale")?);
-        } else {
-            faults.extend(find_bad(self.scales, bytes, is_nan, "NaN scale")?);
-            let is_negative = |code| code > E4M3.sign && !is_nan(code);
-            faults.extend(find_bad(self.scales, bytes, is_negative, "negative scale")?);
+        match format.scaling() {
+            Scaling::PowerOfTwo(_) => {
+                faults.extend(find_bad(self.scales, bytes, |code| code == u8::MAX, "NaN scale")?);
+            }
+            Scaling::TwoLevel => {
+                faults.extend(find_bad(self.scales, bytes, is_nan, "NaN scale")?);
+                let is_negative = |code| code > E4M3.sign && !is_nan(code);
+                faults.extend(find_bad(self.scales, bytes, is_negative, "negative scale")?);
+            }
         }
-        if format == Format::Mxfp8 {
+        if format.element_dtype() == DType::E4M3 {
             faults.extend(find_bad(self.data, bytes, is_nan, "NaN element")?);
         }
 

@@ -54,7 +54,7 @@ impl Options {
         let mut recipe = Recipe::new(self.format);
         if self.four_over_six {
             recipe.four_over_six = Some(ErrorMetric::Mse);
-            recipe.check_storage()?;
+            recipe.check_storage().map_err(mxcast::Error::from)?;
             // The lower bound leaves the largest blocks room for their second scale.
             recipe.scale_bound = Some(256);
         }

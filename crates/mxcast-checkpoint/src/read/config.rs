@@ -15,9 +15,9 @@ const QUANTIZATION: &str = "quantization_config";
 /// Where a multimodal model describes its language model.
 const TEXT_SECTIONS: [&str; 3] = ["text_config", "llm_config", "language_config"];
 
-pub struct Config(Map<String, Value>);
+pub struct ModelConfig(Map<String, Value>);
 
-impl Config {
+impl ModelConfig {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG);
         if path.symlink_metadata().is_err() {

@@ -8,7 +8,7 @@ mod shard;
 mod source;
 mod weight;
 
-pub use config::{CONFIG, Config};
+pub use config::{CONFIG, ModelConfig};
 pub use model::{INDEX, Model, SINGLE_SHARD};
 pub use shard::Stored;
 pub use source::Source;

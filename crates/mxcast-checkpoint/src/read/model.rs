@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::shard::Shard;
-use super::{Config, Stored, file, json};
+use super::{ModelConfig, Stored, file, json};
 use crate::Result;
 use crate::error::refuse;
 
@@ -17,7 +17,7 @@ const INDEX_LIMIT_MIB: u64 = 64;
 
 pub struct Model {
     pub folder: PathBuf,
-    pub config: Config,
+    pub config: ModelConfig,
     pub shards: Vec<Arc<Shard>>,
     /// Sorted by name.
     pub tensors: Vec<Stored>,
@@ -44,7 +44,7 @@ impl Model {
             );
         }
         let files = file::list(folder)?;
-        let config = Config::read(folder)?;
+        let config = ModelConfig::read(folder)?;
         let index = Index::read(folder, &files)?;
         let names = index.as_ref().map_or([SINGLE_SHARD].into(), Index::shards);
 

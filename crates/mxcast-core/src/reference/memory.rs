@@ -53,7 +53,7 @@ pub(super) fn element_index(
 pub(super) unsafe fn read_code(data: *const u8, format: Format, index: usize) -> u8 {
     // SAFETY: the caller vouches for the element.
     let byte = unsafe { *data.add(format.data_bytes(index)) };
-    if format.is_fp4() { byte >> (index % 2 * 4) & 0xF } else { byte }
+    if format.packs_pairs() { byte >> (index % 2 * 4) & 0xF } else { byte }
 }
 
 /// Writes a packed element. The first of an FP4 pair must be written before the second.
@@ -61,6 +61,6 @@ pub(super) unsafe fn write_code(data: *mut u8, format: Format, index: usize, cod
     // SAFETY: the caller vouches for the element.
     unsafe {
         let byte = data.add(format.data_bytes(index));
-        *byte = if format.is_fp4() && index % 2 == 1 { *byte | code << 4 } else { code };
+        *byte = if format.packs_pairs() && index % 2 == 1 { *byte | code << 4 } else { code };
     }
 }

@@ -6,7 +6,7 @@ use super::operands::{Access, Operands, required};
 use crate::groups::Extent;
 use crate::job::{GlobalAmax, Scales, Side};
 use crate::layout::{ScaleLayout, data_shape, scale_shape};
-use crate::{DType, Direction, Error, Recipe, Result, Tensor};
+use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
 
 /// The parts of a quantized tensor. Data and scales have their own types, or uint8.
 ///
@@ -39,7 +39,7 @@ impl Buffers<'_> {
         extent: &Extent,
         access: Access,
         operands: &mut Operands,
-    ) -> Result<Side> {
+    ) -> Checked<Side> {
         let ((data_name, data), (scale_name, scale)) = match direction {
             Direction::Rowwise => (("data", &self.data), ("scale", &self.scale)),
             Direction::Columnwise => (
@@ -68,9 +68,9 @@ impl Buffers<'_> {
         extent: &Extent,
         access: Access,
         operands: &mut Operands,
-    ) -> Result<[*mut f32; 2]> {
+    ) -> Checked<[*mut f32; 2]> {
         if per_line && extent.cols_vary() {
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 "row_scaled",
                 "group_columns",
                 "it needs members of one width",
@@ -100,11 +100,11 @@ fn check_data(
     recipe: &Recipe,
     direction: Direction,
     extent: &Extent,
-) -> Result<()> {
+) -> Checked {
     let (format, Extent { rows, cols, .. }) = (recipe.format, *extent);
     let (found, element) = (data.dtype(), format.element_dtype());
-    if found != element && found != DType::U8 && !(found == DType::E2M1x2 && format.is_fp4()) {
-        return Err(Error::dtype(
+    if found != element && found != DType::U8 && found != format.data_dtype() {
+        return Err(Refusal::dtype(
             name,
             found,
             format_args!("{format} data must be {element} or uint8"),
@@ -115,12 +115,12 @@ fn check_data(
     if let Some(length) = direction
         .orient(fixed.0, fixed.1)
         .1
-        .filter(|length| format.is_fp4() && length % 2 == 1 && !extent.is_empty())
+        .filter(|length| format.packs_pairs() && length % 2 == 1 && !extent.is_empty())
     {
         let rule = format_args!(
             "{direction} {format} packs pairs along a dimension that must be even, not {length}"
         );
-        return Err(Error::shape("the tensor", &[rows, cols], rule));
+        return Err(Refusal::shape("the tensor", &[rows, cols], rule));
     }
     if extent.split.is_some() {
         // An odd capacity ends in an element that no FP4 member can have.
@@ -128,7 +128,7 @@ fn check_data(
         let rule = format_args!("the {direction} data of this group needs {bytes} bytes");
         return match data.len() * found.bits() >= bytes * 8 {
             true => Ok(()),
-            false => Err(Error::shape(name, data.shape(), rule)),
+            false => Err(Refusal::shape(name, data.shape(), rule)),
         };
     }
     let fits = match rows * cols * element.bits() {
@@ -143,7 +143,7 @@ fn check_data(
         let rule = format_args!(
             "{direction} {format} data of {rows} x {cols} values is [{outer}, {inner}] of {found}"
         );
-        return Err(Error::shape(name, data.shape(), rule));
+        return Err(Refusal::shape(name, data.shape(), rule));
     }
     Ok(())
 }
@@ -156,7 +156,7 @@ pub(super) fn scale_layout(
     recipe: &Recipe,
     direction: Direction,
     extent: &Extent,
-) -> Result<ScaleLayout> {
+) -> Checked<ScaleLayout> {
     let (format, Extent { rows, cols, .. }) = (recipe.format, *extent);
     let standard = ScaleLayout::new(format, direction, rows, cols, recipe.swizzle);
     if extent.is_empty() {
@@ -164,7 +164,7 @@ pub(super) fn scale_layout(
     }
     let dtype = recipe.resolved_scale_type().dtype();
     if scale.dtype() != dtype && scale.dtype() != DType::U8 {
-        return Err(Error::dtype(
+        return Err(Refusal::dtype(
             name,
             scale.dtype(),
             format_args!("these scales must be {dtype} or uint8"),
@@ -176,7 +176,7 @@ pub(super) fn scale_layout(
         return if scale.len() >= bytes {
             Ok(standard)
         } else {
-            Err(Error::shape(name, scale.shape(), rule))
+            Err(Refusal::shape(name, scale.shape(), rule))
         };
     }
     let padded = || scale_shape(format, direction, rows, cols);
@@ -192,6 +192,6 @@ pub(super) fn scale_layout(
         let rule = format_args!(
             "the {direction} {format} scales of {rows} x {cols} values are {padded:?}"
         );
-        Error::shape(name, scale.shape(), rule)
+        Refusal::shape(name, scale.shape(), rule)
     })
 }

@@ -5,7 +5,7 @@ use super::operands::{Access, Operands, float_of, required};
 use super::{Buffers, Groups, Request};
 use crate::config::DecodeConfig;
 use crate::job::{Decode, Job, Plan, Relayout, Scales, Stage};
-use crate::{Direction, Error, Recipe, Result, Tensor};
+use crate::{Checked, Direction, Recipe, Refusal, Tensor};
 
 /// Turns a quantized tensor back into values, from its rowwise copy if the recipe has one.
 #[derive(Clone, Copy, Debug)]
@@ -29,12 +29,12 @@ impl<'a> Dequantize<'a> {
 }
 
 impl<'a> Request<'a> for Dequantize<'a> {
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { input, recipe, output, .. } = self;
         recipe.check_storage()?;
         if !recipe.rowwise && recipe.hadamard.is_some() {
             let reason = "the only copy is rotated, so dequantizing would not give the input back";
-            return Err(Error::conflict("hadamard", "rowwise=false", reason));
+            return Err(Refusal::conflict("hadamard", "rowwise=false", reason));
         }
         let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
         let dtype = float_of("out", output)?;
@@ -43,7 +43,7 @@ impl<'a> Request<'a> for Dequantize<'a> {
         let values = operands.claim("out", output, Access::Write)?;
         let extent = Groups::extent(&self.groups, rows, cols, operands)?;
         let mut side = input.side(recipe, direction, &extent, Access::Read, operands)?;
-        if !recipe.format.is_mx() {
+        if recipe.format.has_tensor_scale() {
             let columnwise_amax = input.columnwise_amax.filter(|_| !recipe.rowwise);
             let amax = input
                 .amax
@@ -107,13 +107,13 @@ impl<'a> Swizzle<'a> {
 }
 
 impl<'a> Request<'a> for Swizzle<'a> {
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { recipe, direction, matrix: (rows, cols), .. } = *self;
         recipe.check_storage()?;
         crate::tensor::checked_matrix(&[rows, cols])?;
         let operands = &mut Operands::new();
         let extent = Groups::extent(&self.groups, rows, cols, operands)?;
-        let mut scales = |name, tensor, swizzle, access| -> Result<Scales> {
+        let mut scales = |name, tensor, swizzle, access| -> Checked<Scales> {
             let layout =
                 scale_layout(name, tensor, &Recipe { swizzle, ..recipe }, direction, &extent)?;
             Ok(Scales { data: operands.claim(name, tensor, access)?, layout })

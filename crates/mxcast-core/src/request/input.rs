@@ -3,7 +3,7 @@
 use super::operands::{Access, Operands, float_of};
 use crate::groups::{Extent, GRANULE, Split};
 use crate::job::{self, Job, Matrix, Pass, Plan, Source, Stage, SumBias};
-use crate::{Activation, ActivationParameters, DType, Device, Error, Float, Result, Tensor};
+use crate::{Activation, ActivationParameters, Checked, DType, Device, Float, Refusal, Tensor};
 
 /// The values that a call works on.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +80,7 @@ impl Input<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn source(&self, operands: &mut Operands) -> Result<Source> {
+    pub(super) fn source(&self, operands: &mut Operands) -> Checked<Source> {
         let dtype = float_of("x", &self.x)?;
         let (rows, cols) = self.matrix();
         let input = self.rows_of("x", &self.x, operands)?;
@@ -105,7 +105,7 @@ impl Input<'_> {
         name: &'static str,
         tensor: &Tensor,
         operands: &mut Operands,
-    ) -> Result<Matrix> {
+    ) -> Checked<Matrix> {
         let (rows, cols) = tensor.matrix();
         let stride = self.stride_in_place(tensor).unwrap_or_else(|| {
             assert!(
@@ -120,15 +120,15 @@ impl Input<'_> {
         Ok(Matrix { data, stride })
     }
 
-    fn check_activation(&self, activation: Activation) -> Result<()> {
+    fn check_activation(&self, activation: Activation) -> Checked {
         self.parameters.check()?;
         if activation.is_gated() && !self.x.matrix().1.is_multiple_of(2) {
             let rule = format_args!("{activation} halves the last dimension, which must be even");
-            return Err(Error::shape("x", self.x.shape(), rule));
+            return Err(Refusal::shape("x", self.x.shape(), rule));
         }
         if activation.is_gated() && self.groups.is_some_and(|groups| groups.cols.is_some()) {
             let first = format_args!("activation {activation}");
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 first,
                 "group_columns",
                 "a gate needs members of one width",
@@ -137,26 +137,26 @@ impl Input<'_> {
         Ok(())
     }
 
-    fn checked_grad(&self, grad: &Tensor, operands: &mut Operands) -> Result<Matrix> {
+    fn checked_grad(&self, grad: &Tensor, operands: &mut Operands) -> Checked<Matrix> {
         if self.activation.is_none() {
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 "grad",
                 "no activation",
                 "pass a plain gradient as the input",
             ));
         }
         if grad.dtype() != self.x.dtype() {
-            let rule = format_args!("it must be that of x, {}", self.x.dtype());
-            return Err(Error::dtype("grad", grad.dtype(), rule));
+            let rule = format_args!("it must be that of `x`, {}", self.x.dtype());
+            return Err(Refusal::dtype("grad", grad.dtype(), rule));
         }
         let (rows, cols) = self.x.matrix();
         let cols = if self.is_gated() { cols / 2 } else { cols };
         if grad.matrix() != (rows, cols) {
             let rule = format_args!(
-                "for x of shape {:?} it must be {rows} rows of {cols}",
+                "for `x` of shape {:?} it must be {rows} rows of {cols}",
                 self.x.shape()
             );
-            return Err(Error::shape("grad", grad.shape(), rule));
+            return Err(Refusal::shape("grad", grad.shape(), rule));
         }
         self.rows_of("grad", grad, operands)
     }
@@ -191,7 +191,7 @@ impl<'a> Groups<'a> {
 
     /// Checks `groups` as the division of a `rows` x `cols` tensor. Sizes on a GPU are not read.
     #[doc(hidden)]
-    pub fn checked_extent(groups: &Option<Self>, rows: usize, cols: usize) -> Result<Extent> {
+    pub fn checked_extent(groups: &Option<Self>, rows: usize, cols: usize) -> Checked<Extent> {
         Self::extent(groups, rows, cols, &mut Operands::new())
     }
 
@@ -201,19 +201,19 @@ impl<'a> Groups<'a> {
         rows: usize,
         cols: usize,
         operands: &mut Operands,
-    ) -> Result<Extent> {
+    ) -> Checked<Extent> {
         match groups {
             None => Ok(Extent { rows, cols, split: None }),
             Some(groups) => groups.divide(rows, cols, operands),
         }
     }
 
-    fn divide(&self, rows: usize, cols: usize, operands: &mut Operands) -> Result<Extent> {
+    fn divide(&self, rows: usize, cols: usize, operands: &mut Operands) -> Checked<Extent> {
         const MOST_MEMBERS: usize = 65535;
         let count = self.count;
         if !(1..=MOST_MEMBERS).contains(&count) {
             let rule = format_args!("a group has 1 to {MOST_MEMBERS} members");
-            return Err(Error::value("the length of group_sizes", count, rule));
+            return Err(Refusal::value("the length of `group_sizes`", count, rule));
         }
         let mut sizes = |name, sizes: &Option<Tensor>| {
             sizes
@@ -233,7 +233,7 @@ impl<'a> Groups<'a> {
         };
         if !rows.is_multiple_of(multiple) {
             let rule = format_args!("its rows must be a multiple of {multiple}");
-            return Err(Error::shape("the grouped tensor", &[rows, cols], rule));
+            return Err(Refusal::shape("the grouped tensor", &[rows, cols], rule));
         }
         let extent = Extent { rows, cols, split: Some(split) };
         if operands.device() == Some(Device::Cpu) {
@@ -266,10 +266,10 @@ impl<'a> DBias<'a> {
         input: &Input,
         pass: &mut Pass,
         operands: &mut Operands,
-    ) -> Result<SumBias> {
+    ) -> Checked<SumBias> {
         let Source { extent, dtype, .. } = pass.source;
         if extent.cols_vary() {
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 "dbias",
                 "group_columns",
                 "sums need members of one width",
@@ -285,7 +285,7 @@ impl<'a> DBias<'a> {
         let (workspace, [rows, cols]) = (&self.workspace, input.dbias_workspace_shape());
         if workspace.len() < rows * cols {
             let rule = format_args!("it must hold [{rows}, {cols}] float32");
-            return Err(Error::shape("workspace", workspace.shape(), rule));
+            return Err(Refusal::shape("workspace", workspace.shape(), rule));
         }
         if !extent.is_empty() {
             pass.partial_sums = operands

@@ -1,7 +1,7 @@
 //! Calls as front ends state them, and their validation.
 //!
-//! Build a request with its `new`, then set the optional fields. Errors use the names that Python
-//! gives the arguments.
+//! Build a request with its `new`, then set the optional fields. A refusal uses the names that
+//! Python gives the arguments.
 
 mod buffers;
 mod dequantize;
@@ -18,7 +18,7 @@ pub use quantize::{Amax, AmaxValue, Quantize, Rng};
 pub use unquantized::{Activate, ComputeAmax, Hadamard};
 pub use utility::{RunningSums, Store, Zero};
 
-use crate::Result;
+use crate::Checked;
 use crate::job::Plan;
 
 /// A call that mxcast can run.
@@ -27,7 +27,7 @@ pub trait Request<'a>: Copy + sealed::Sealed {
     ///
     /// The tensors of [`input_mut`](Self::input_mut) must be [readable in place](Input::needs_copy).
     #[doc(hidden)]
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()>;
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked;
 
     /// The input, which may have any strides.
     #[doc(hidden)]
@@ -43,20 +43,24 @@ pub trait Request<'a>: Copy + sealed::Sealed {
 }
 
 mod sealed {
-    use super::*;
-
     pub trait Sealed {}
-
-    impl Sealed for Activate<'_> {}
-    impl Sealed for ComputeAmax<'_> {}
-    impl Sealed for Dequantize<'_> {}
-    impl Sealed for Hadamard<'_> {}
-    impl Sealed for Quantize<'_> {}
-    impl Sealed for RunningSums<'_> {}
-    impl Sealed for Store<'_> {}
-    impl Sealed for Swizzle<'_> {}
-    impl Sealed for Zero<'_> {}
 }
+
+/// Lists every request, and makes room for the tensors of the largest.
+macro_rules! requests {
+    ($($request:ident),+) => {
+        $(impl sealed::Sealed for $request<'_> {})+
+
+        /// A request holds its tensors by value, so its size bounds their number.
+        const MOST_TENSORS: usize = {
+            let mut largest = 0;
+            $(if size_of::<$request>() > largest { largest = size_of::<$request>() })+
+            largest / size_of::<crate::Tensor>()
+        };
+    };
+}
+
+requests!(Activate, ComputeAmax, Dequantize, Hadamard, Quantize, RunningSums, Store, Swizzle, Zero);
 
 /// Implements the input accessors of [`Request`] for a type with an `input` field.
 macro_rules! has_input {

@@ -4,8 +4,9 @@ use std::ptr;
 
 use arrayvec::ArrayVec;
 
+use super::MOST_TENSORS;
 use crate::groups::Integers;
-use crate::{DType, Device, Error, Float, Result, Tensor};
+use crate::{Checked, DType, Device, Float, Refusal, Tensor};
 
 /// What a call does with a tensor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,10 +23,10 @@ struct Claim {
     access: Access,
 }
 
-/// The memory that a call has claimed so far.
+/// The memory that a call has claimed so far. It claims each of its tensors at most once.
 pub(super) struct Operands {
     device: Option<Device>,
-    claims: ArrayVec<Claim, 16>,
+    claims: ArrayVec<Claim, MOST_TENSORS>,
 }
 
 impl Operands {
@@ -47,24 +48,24 @@ impl Operands {
         tensor: &Tensor,
         bytes: usize,
         access: Access,
-    ) -> Result<*mut u8> {
+    ) -> Checked<*mut u8> {
         let data = tensor.data().cast::<u8>();
         if bytes == 0 {
             return Ok(data);
         }
         if data.is_null() {
-            return Err(Error::shape(name, tensor.shape(), "its data pointer must not be null"));
+            return Err(Refusal::shape(name, tensor.shape(), "its data pointer must not be null"));
         }
         if access == Access::Write && !tensor.is_writable() {
-            return Err(Error::value(name, "read-only", "an output must be writable"));
+            return Err(Refusal::value(name, "read-only", "an output must be writable"));
         }
         let mut earlier = self.claims.iter();
         let device = *self.device.get_or_insert(tensor.device());
         if device != tensor.device() {
             let first = earlier.next().map_or("", |claim| claim.name);
             let rule =
-                format_args!("{first} is on {device}, and all tensors must be on one device");
-            return Err(Error::value(name, format_args!("on {}", tensor.device()), rule));
+                format_args!("`{first}` is on {device}, and all tensors must be on one device");
+            return Err(Refusal::value(name, format_args!("on {}", tensor.device()), rule));
         }
         let (start, end) = (data.addr(), data.addr().saturating_add(bytes));
         let clashes = |other: &&Claim| {
@@ -73,8 +74,8 @@ impl Operands {
                 && (access == Access::Write || other.access == Access::Write)
         };
         if let Some(other) = earlier.find(clashes) {
-            let found = format_args!("in the same memory as {}", other.name);
-            return Err(Error::value(name, found, "an output must not overlap another argument"));
+            let found = format_args!("in the same memory as `{}`", other.name);
+            return Err(Refusal::value(name, found, "an output must not overlap another argument"));
         }
         self.claims.push(Claim { name, start, end, access });
         Ok(data)
@@ -87,13 +88,13 @@ impl Operands {
         name: &'static str,
         tensor: &Tensor,
         access: Access,
-    ) -> Result<*mut u8> {
+    ) -> Checked<*mut u8> {
         if !tensor.is_contiguous() {
             let rule = format_args!(
                 "it must be contiguous, but its strides are {:?}",
                 tensor.strides().unwrap_or(&[])
             );
-            return Err(Error::shape(name, tensor.shape(), rule));
+            return Err(Refusal::shape(name, tensor.shape(), rule));
         }
         self.claim_bytes(name, tensor, tensor.bytes(), access)
     }
@@ -106,12 +107,12 @@ impl Operands {
         dtype: DType,
         len: usize,
         access: Access,
-    ) -> Result<*mut u8> {
+    ) -> Checked<*mut u8> {
         if tensor.dtype() != dtype {
-            return Err(Error::dtype(name, tensor.dtype(), format_args!("it must be {dtype}")));
+            return Err(Refusal::dtype(name, tensor.dtype(), format_args!("it must be {dtype}")));
         }
         if tensor.len() != len {
-            return Err(Error::shape(
+            return Err(Refusal::shape(
                 name,
                 tensor.shape(),
                 format_args!("it must have {len} element(s)"),
@@ -120,7 +121,7 @@ impl Operands {
         let size = dtype.bits() / 8;
         if len > 0 && !tensor.data().addr().is_multiple_of(size) {
             let rule = format_args!("it must be aligned to {size} bytes");
-            return Err(Error::value(name, format_args!("at {:p}", tensor.data()), rule));
+            return Err(Refusal::value(name, format_args!("at {:p}", tensor.data()), rule));
         }
         self.claim(name, tensor, access)
     }
@@ -133,7 +134,7 @@ impl Operands {
         tensor: &Option<Tensor>,
         len: usize,
         access: Access,
-    ) -> Result<*mut f32> {
+    ) -> Checked<*mut f32> {
         let Some(tensor) = tensor else { return Ok(ptr::null_mut()) };
         let data = self.array(name, tensor, DType::F32, len, access)?;
         Ok(if len == 0 { ptr::null_mut() } else { data.cast() })
@@ -146,10 +147,10 @@ impl Operands {
         tensor: &Tensor,
         len: usize,
         access: Access,
-    ) -> Result<Integers> {
+    ) -> Checked<Integers> {
         let dtype = tensor.dtype();
         if !matches!(dtype, DType::I32 | DType::I64) {
-            return Err(Error::dtype(name, dtype, "it must be int64 or int32"));
+            return Err(Refusal::dtype(name, dtype, "it must be int64 or int32"));
         }
         Ok(Integers {
             data: self.array(name, tensor, dtype, len, access)?,
@@ -159,16 +160,16 @@ impl Operands {
 
     /// Claims the optional noop flag.
     #[inline(always)]
-    pub fn noop(&mut self, flag: &Option<Tensor>) -> Result<*const f32> {
+    pub fn noop(&mut self, flag: &Option<Tensor>) -> Checked<*const f32> {
         self.floats("noop", flag, 1, Access::Read).map(<*mut f32>::cast_const)
     }
 }
 
 /// The type of a tensor of unquantized values.
 #[inline]
-pub(super) fn float_of(name: &str, tensor: &Tensor) -> Result<Float> {
+pub(super) fn float_of(name: &str, tensor: &Tensor) -> Checked<Float> {
     Float::of(tensor.dtype()).ok_or_else(|| {
-        Error::dtype(name, tensor.dtype(), "it must be float32, float16 or bfloat16")
+        Refusal::dtype(name, tensor.dtype(), "it must be float32, float16 or bfloat16")
     })
 }
 
@@ -178,6 +179,6 @@ pub(super) fn required<'t, 'a>(
     name: &str,
     tensor: &'t Option<Tensor<'a>>,
     by: &str,
-) -> Result<&'t Tensor<'a>> {
-    tensor.as_ref().ok_or_else(|| Error::value(name, "missing", format_args!("{by} needs it")))
+) -> Checked<&'t Tensor<'a>> {
+    tensor.as_ref().ok_or_else(|| Refusal::value(name, "missing", format_args!("`{by}` needs it")))
 }

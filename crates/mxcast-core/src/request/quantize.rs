@@ -6,7 +6,7 @@ use super::operands::{Access, Operands, required};
 use super::unquantized::{check_rotatable, plan_amax};
 use super::{Buffers, DBias, Input, Request, has_input};
 use crate::job::{Blocks, Clear, GlobalAmax, Job, Pass, Plan, RngState, Side, Sink, Source, Stage};
-use crate::{DType, Direction, Error, Recipe, Result, Tensor};
+use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
 
 /// Casts values to a block-scaled format.
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,7 @@ impl<'a> Quantize<'a> {
 
     /// The rules that tie options to the input.
     #[inline]
-    fn check_source(&self, source: &Source) -> Result<()> {
+    fn check_source(&self, source: &Source) -> Checked {
         let Self { input, recipe, .. } = self;
         if recipe.hadamard.is_some() {
             check_rotatable(source, &input.x)?;
@@ -103,11 +103,11 @@ impl<'a> Quantize<'a> {
             let rule = format_args!(
                 "each half of a gated backward pass must be whole blocks of {block}, not {half}"
             );
-            return Err(Error::shape("x", input.x.shape(), rule));
+            return Err(Refusal::shape("x", input.x.shape(), rule));
         }
         if self.noop.is_some() && (input.activation.is_some() || self.dbias.is_some()) {
             let fused = if self.dbias.is_some() { "dbias" } else { "activation" };
-            return Err(Error::conflict("noop", fused, "a fused call cannot be skipped"));
+            return Err(Refusal::conflict("noop", fused, "a fused call cannot be skipped"));
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ impl<'a> Quantize<'a> {
         direction: Direction,
         source: &Source,
         operands: &mut Operands,
-    ) -> Result<Option<Side>> {
+    ) -> Checked<Option<Side>> {
         if !self.recipe.has(direction) {
             return Ok(None);
         }
@@ -127,7 +127,7 @@ impl<'a> Quantize<'a> {
     }
 
     #[inline]
-    fn rng_state(&self, operands: &mut Operands) -> Result<RngState> {
+    fn rng_state(&self, operands: &mut Operands) -> Checked<RngState> {
         let (data, value) = match &self.rng {
             None => (ptr::null_mut(), [0; 2]),
             Some(Rng::Numbers(seed, offset)) => (ptr::null_mut(), [*seed, *offset]),
@@ -139,10 +139,10 @@ impl<'a> Quantize<'a> {
     }
 
     #[inline]
-    fn hadamard_matrix(&self, operands: &mut Operands) -> Result<*const u8> {
+    fn hadamard_matrix(&self, operands: &mut Operands) -> Checked<*const u8> {
         let Some(matrix) = &self.hadamard_matrix else { return Ok(ptr::null()) };
         if matches!(self.amax, Amax::Compute) {
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 "hadamard_matrix",
                 "a computed amax",
                 "that pass takes a mask",
@@ -151,18 +151,13 @@ impl<'a> Quantize<'a> {
         Ok(operands.array("hadamard_matrix", matrix, DType::BF16, 16 * 16, Access::Read)?)
     }
 
-    /// An MX cast tracks the amax on the side, if there is a place for it.
+    /// A format with no tensor scale needs no amax, but its cast finds one if the output has room.
     #[inline(always)]
-    fn plan_mx_amax(
-        &self,
-        pass: &mut Pass,
-        operands: &mut Operands,
-        plan: &mut Plan,
-    ) -> Result<()> {
+    fn track_amax(&self, pass: &mut Pass, operands: &mut Operands, plan: &mut Plan) -> Checked {
         let count = pass.source.extent.count();
         pass.amax[0] = operands.floats("amax", &self.output.amax, count, Access::Write)?;
         match self.amax {
-            Amax::Given { .. } => return Err(self.recipe.needs_nvfp4("amax")),
+            Amax::Given { .. } => return Err(self.recipe.needs_tensor_scale("amax")),
             Amax::Compute if !pass.amax[0].is_null() => {
                 let ranges =
                     [(pass.amax[0].cast(), count * size_of::<f32>()), (ptr::null_mut(), 0)];
@@ -173,15 +168,15 @@ impl<'a> Quantize<'a> {
         Ok(())
     }
 
-    /// Points each side of an NVFP4 cast at its amax, and plans the pass that computes it.
+    /// Points each copy at the amax that gives its tensor scale, and plans the pass that finds it.
     #[inline]
-    fn plan_nvfp4_amax(
+    fn plan_tensor_scale(
         &self,
         pass: &Pass,
         blocks: &mut Blocks,
         operands: &mut Operands,
         plan: &mut Plan,
-    ) -> Result<()> {
+    ) -> Checked {
         let Self { recipe, output, .. } = self;
         if let Amax::Given { rowwise, columnwise } = &self.amax {
             return self.use_given_amax(
@@ -204,10 +199,10 @@ impl<'a> Quantize<'a> {
                 && !pass.source.extent.is_empty()
                 && stored[1].is_null()
             {
-                return Err(Error::value(
+                return Err(Refusal::value(
                     "columnwise_amax",
                     "missing",
-                    "row_scaled and hadamard need it, apart from amax",
+                    "`row_scaled` and `hadamard` need it, apart from `amax`",
                 ));
             }
             if recipe.row_scaled && !recipe.columnwise {
@@ -238,19 +233,19 @@ impl<'a> Quantize<'a> {
         pass: &Pass,
         blocks: &mut Blocks,
         operands: &mut Operands,
-    ) -> Result<()> {
+    ) -> Checked {
         let Self { recipe, output, .. } = self;
         let extent = &pass.source.extent;
         if recipe.row_scaled {
-            return Err(Error::conflict(
+            return Err(Refusal::conflict(
                 "amax",
                 "row_scaled",
                 "each row's amax is computed by the cast",
             ));
         }
         if recipe.hadamard.is_some() && recipe.rowwise && given[1].is_none() {
-            let reason = "the rotated copy has an amax of its own; give columnwise_amax too";
-            return Err(Error::conflict("a single amax", "hadamard", reason));
+            let reason = "the rotated copy has an amax of its own; give `columnwise_amax` too";
+            return Err(Refusal::conflict("a single amax", "hadamard", reason));
         }
         let mut stored = output.amaxes(false, extent, Access::Write, &mut Operands::new())?;
         if !recipe.rowwise && stored[1].is_null() {
@@ -261,7 +256,7 @@ impl<'a> Quantize<'a> {
             match given[index] {
                 None => amaxes[index] = amaxes[0],
                 Some(&AmaxValue::Number(value)) if value < 0.0 => {
-                    return Err(Error::value(
+                    return Err(Refusal::value(
                         name,
                         value,
                         "a largest magnitude cannot be negative",
@@ -296,7 +291,7 @@ impl<'a> Quantize<'a> {
 impl<'a> Request<'a> for Quantize<'a> {
     has_input!();
 
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { input, recipe, .. } = self;
         let scheme = recipe.scheme(self.rng.is_some())?;
         let operands = &mut Operands::new();
@@ -318,10 +313,10 @@ impl<'a> Request<'a> for Quantize<'a> {
             .as_ref()
             .map(|dbias| dbias.attach(input, &mut pass, operands))
             .transpose()?;
-        if recipe.format.is_mx() {
-            self.plan_mx_amax(&mut pass, operands, plan)?;
+        if recipe.format.has_tensor_scale() {
+            self.plan_tensor_scale(&pass, &mut blocks, operands, plan)?;
         } else {
-            self.plan_nvfp4_amax(&pass, &mut blocks, operands, plan)?;
+            self.track_amax(&mut pass, operands, plan)?;
         }
         if !source.extent.is_empty() || blocks.sides().any(|(_, side)| !side.record.is_null()) {
             plan.set(Stage::Main, Job::Pass(Pass { sink: Sink::Blocks(blocks), ..pass }));

@@ -3,7 +3,7 @@
 use super::operands::{Access, Operands, float_of};
 use super::{Buffers, DBias, Input, Request, has_input};
 use crate::job::{Clear, Job, Pass, Plan, Sink, Source, Stage};
-use crate::{DType, Direction, Error, Float, Result, Tensor};
+use crate::{Checked, DType, Direction, Float, Refusal, Tensor};
 
 /// Stores values unquantized, sums their columns, or both.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,7 @@ impl<'a> Activate<'a> {
 impl<'a> Request<'a> for Activate<'a> {
     has_input!();
 
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let operands = &mut Operands::new();
         let source = self.input.source(operands)?;
         let mut pass = Pass::of(source, std::ptr::null());
@@ -72,13 +72,13 @@ impl<'a> Hadamard<'a> {
 impl<'a> Request<'a> for Hadamard<'a> {
     has_input!();
 
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let operands = &mut Operands::new();
         let source = self.input.source(operands)?;
         check_rotatable(&source, &self.input.x)?;
         let (output, (rows, cols)) = (&self.output, self.input.matrix());
         if output.dtype() != DType::BF16 {
-            return Err(Error::dtype(
+            return Err(Refusal::dtype(
                 "out",
                 output.dtype(),
                 "the hadamard transform gives bfloat16",
@@ -86,7 +86,7 @@ impl<'a> Request<'a> for Hadamard<'a> {
         }
         // Callers label this buffer with the shape before or after the transpose, in any rank.
         if output.len() != rows * cols {
-            return Err(Error::shape(
+            return Err(Refusal::shape(
                 "out",
                 output.shape(),
                 format_args!("it must hold [{cols}, {rows}]"),
@@ -136,20 +136,20 @@ impl<'a> ComputeAmax<'a> {
 impl<'a> Request<'a> for ComputeAmax<'a> {
     has_input!();
 
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { amax, columnwise_amax, row_scaled, hadamard, .. } = *self;
         let operands = &mut Operands::new();
         let source = self.input.source(operands)?;
         if amax.is_none() && columnwise_amax.is_none() {
-            return Err(Error::value(
+            return Err(Refusal::value(
                 "amax",
                 "missing",
-                "the result needs amax or columnwise_amax",
+                "the result needs `amax` or `columnwise_amax`",
             ));
         }
         if hadamard.is_some() {
             if row_scaled {
-                return Err(Error::conflict(
+                return Err(Refusal::conflict(
                     "row_scaled",
                     "hadamard",
                     "the transform has one amax for the tensor",
@@ -161,7 +161,7 @@ impl<'a> Request<'a> for ComputeAmax<'a> {
         let outputs = buffers.amaxes(row_scaled, &source.extent, Access::Write, operands)?;
         if hadamard.is_some() && columnwise_amax.is_some() && outputs[1].is_null() {
             let rule = "the rotated copy has an amax of its own";
-            return Err(Error::value("columnwise_amax", "in the same memory as amax", rule));
+            return Err(Refusal::value("columnwise_amax", "in the same memory as `amax`", rule));
         }
         plan_amax(
             Pass::of(source, operands.noop(&self.noop)?),
@@ -205,12 +205,12 @@ pub(super) fn plan_amax(
 }
 
 /// The rules of the Hadamard transform.
-pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Result<()> {
+pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Checked {
     if source.dtype != Float::BF16 {
-        return Err(Error::dtype("x", source.dtype, "hadamard needs bfloat16"));
+        return Err(Refusal::dtype("x", source.dtype, "hadamard needs bfloat16"));
     }
     match source.extent.member_rows() {
-        Some(rows) if !rows.is_multiple_of(16) => Err(Error::shape(
+        Some(rows) if !rows.is_multiple_of(16) => Err(Refusal::shape(
             "x",
             x.shape(),
             format_args!("hadamard needs a multiple of 16 rows, not {rows}"),
@@ -225,9 +225,9 @@ pub(super) fn check_values(
     tensor: &Tensor,
     (rows, cols): (usize, usize),
     grouped: bool,
-) -> Result<()> {
+) -> Checked {
     if tensor.matrix() == (rows, cols) || (grouped && tensor.len() >= rows * cols) {
         return Ok(());
     }
-    Err(Error::shape(name, tensor.shape(), format_args!("it must be {rows} rows of {cols}")))
+    Err(Refusal::shape(name, tensor.shape(), format_args!("it must be {rows} rows of {cols}")))
 }

@@ -5,14 +5,14 @@ use std::ptr;
 use super::Request;
 use super::operands::{Access, Operands};
 use crate::job::{Clear, Job, Offsets, Plan, Stage, Upload};
-use crate::{Result, Tensor};
+use crate::{Checked, Tensor};
 
 /// Sets every byte of up to two contiguous tensors to zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Zero<'a>(pub [Option<Tensor<'a>>; 2]);
 
 impl<'a> Request<'a> for Zero<'a> {
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let operands = &mut Operands::new();
         let mut ranges = [(ptr::null_mut(), 0); 2];
         for ((name, tensor), range) in ["data", "amax"].into_iter().zip(&self.0).zip(&mut ranges) {
@@ -37,7 +37,7 @@ pub struct Store<'a> {
 }
 
 impl<'a> Request<'a> for Store<'a> {
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let operands = &mut Operands::new();
         let output = operands.integers("out", &self.output, self.values.len(), Access::Write)?;
         if !self.values.is_empty() {
@@ -63,7 +63,7 @@ pub struct RunningSums<'a> {
 }
 
 impl<'a> Request<'a> for RunningSums<'a> {
-    fn plan(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { stride, leading_zero, .. } = *self;
         let operands = &mut Operands::new();
         let count = self.sizes.len();

@@ -1,6 +1,6 @@
 //! Vectors of 16 lanes, and the choice of the instructions behind them.
 //!
-//! Each [`Register`] type is private to this module, and [`Isa::run`] names one only if the
+//! Each [`Register`] type is private to this module, and [`Isa::panel`] names one only if the
 //! processor has its instructions. That is why their methods are safe.
 
 mod portable;

@@ -15,7 +15,7 @@ pub(super) fn storage(options: &Options, _: &mut Arguments) -> Result<Array<Any>
     let recipe = &options.recipe;
     recipe.check_storage()?;
     let (format, scale_type) = (recipe.format, recipe.resolved_scale_type());
-    let data = if format.is_fp4() { DType::E2M1x2 } else { format.element_dtype() };
+    let data = format.data_dtype();
     let text = |name: &str| Any::from(tvm_ffi::String::from(name));
     Ok(Array::new(vec![
         text(format.name()),
@@ -23,7 +23,7 @@ pub(super) fn storage(options: &Options, _: &mut Arguments) -> Result<Array<Any>
         recipe.columnwise.into(),
         recipe.swizzle.into(),
         text(scale_type.name()),
-        (!format.is_mx()).then(|| recipe.resolved_scale_bound()).into(),
+        format.has_tensor_scale().then(|| recipe.resolved_scale_bound()).into(),
         recipe.row_scaled.into(),
         recipe.hadamard.into(),
         text(data.name()),
@@ -63,7 +63,8 @@ pub(super) fn shapes(options: &Options, arguments: &mut Arguments) -> Result<Arr
     };
     let amax = |direction| {
         let tracked = options.track_amax && direction == Direction::Rowwise;
-        let present = if recipe.format.is_mx() { tracked } else { recipe.has(direction) };
+        let present =
+            if recipe.format.has_tensor_scale() { recipe.has(direction) } else { tracked };
         present.then(|| vec![extent.amax_len(direction, recipe.row_scaled)])
     };
     let sides: [[Option<Vec<usize>>; 2]; 2] = [Direction::Rowwise, Direction::Columnwise].map(side);

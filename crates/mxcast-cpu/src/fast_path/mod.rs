@@ -25,20 +25,16 @@ use crate::source::Rows;
 use cast::Caster;
 pub(crate) use decode::decode;
 
-/// Does what it can of `patch`, and gives the rest to `general`. The pass must be running.
-pub(crate) unsafe fn pass<R: Register>(
-    pass: &Pass,
-    patch: Region,
-    general: &dyn Fn(&Pass, Region),
-) {
+/// Does what it can of `task`, and gives the rest to `general`. The pass must be running.
+pub(crate) unsafe fn pass<R: Register>(pass: &Pass, task: Region, general: &dyn Fn(&Pass, Region)) {
     let Pass { source, sink, partial_sums, .. } = pass;
     let plain = source.dtype == Float::BF16 && source.activation.is_none();
-    if !R::HAS_AVX2 || !plain || patch.cols < SIDE || !partial_sums.is_null() {
-        return general(pass, patch);
+    if !R::HAS_AVX2 || !plain || task.cols < SIDE || !partial_sums.is_null() {
+        return general(pass, task);
     }
     // A kernel takes multiples of `unit` columns. It returns their amax, or declines them.
     let attempt = |pass: &Pass, unit: usize, kernel: &dyn Fn(Region) -> Option<f32>| {
-        let [whole, ragged] = patch.cut_at(patch.cols / unit * unit);
+        let [whole, ragged] = task.cut_at(task.cols / unit * unit);
         for band in whole.into_iter().flat_map(|whole| whole.split(LANES, whole.cols)) {
             let Some(amax) = kernel(band) else {
                 general(pass, band);
@@ -56,17 +52,17 @@ pub(crate) unsafe fn pass<R: Register>(
         if let Sink::Nothing = sink {
             attempt(pass, SIDE, &|band| amax::of_band::<R>(source, band));
         } else if let Sink::Blocks(blocks) = *sink
-            && let Some(caster) = &Caster::<R>::new(source, &blocks, patch.member)
+            && let Some(caster) = &Caster::<R>::new(source, &blocks, task.member)
         {
             let rows = Pass { sink: Sink::Blocks(Blocks { columnwise: None, ..blocks }), ..*pass };
             attempt(&rows, caster.unit(), &|band| caster.cast(band));
             if blocks.columnwise.is_some() {
-                // The patch is still in the cache, and its amax is known.
+                // The task is still in the cache, and its amax is known.
                 let sink = Sink::Blocks(Blocks { rowwise: None, ..blocks });
-                general(&Pass { sink, amax: [ptr::null_mut(); 2], ..*pass }, patch);
+                general(&Pass { sink, amax: [ptr::null_mut(); 2], ..*pass }, task);
             }
         } else {
-            general(pass, patch);
+            general(pass, task);
         }
     }
 }

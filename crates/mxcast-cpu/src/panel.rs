@@ -8,9 +8,9 @@ use crate::tile::{PADDING, Tile};
 use crate::values::{narrow, round};
 
 /// Vector `i` holds element `i` of each line.
-pub(crate) struct Run<R>(pub [Vector<R>; SIDE]);
+pub(crate) struct Panel<R>(pub [Vector<R>; SIDE]);
 
-impl<R: Register> Run<R> {
+impl<R: Register> Panel<R> {
     pub fn new() -> Self {
         Self([Vector::zero(); SIDE])
     }

@@ -5,7 +5,7 @@ use mxcast_core::groups::Member;
 use mxcast_core::job::{Blocks, Scales, Source};
 use mxcast_core::layout::TILE_BLOCKS;
 use mxcast_core::minifloat::power_of_two;
-use mxcast_core::{Direction, ScaleType};
+use mxcast_core::{DType, Direction, ScaleType};
 
 use super::amax::{self, GROUP};
 use super::fp4::Thresholds;
@@ -55,7 +55,9 @@ impl<'a, R: Register> Caster<'a, R> {
         stage!(R, {
             let tensor = TensorScale::new(Vector::splat(amax), range);
             let mut thresholds = Thresholds::new();
-            for first in (0..if format.is_fp4() { 256 } else { 0 }).step_by(LANES) {
+            for first in
+                (0..if format.element_dtype() == DType::E2M1 { 256 } else { 0 }).step_by(LANES)
+            {
                 let codes = Vector(R::from_u32s(std::array::from_fn(|i| (first + i) as u32)));
                 let multipliers = match scheme.scale_type {
                     ScaleType::E4M3 => tensor.multiplier(E4M3.decode(codes)),

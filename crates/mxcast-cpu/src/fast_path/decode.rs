@@ -15,13 +15,13 @@ use crate::region::{Region, SIDE};
 use crate::simd::{LANES, Register, Vector, prefetch};
 use crate::values::{narrow, read, write};
 
-/// Does what it can of `patch`, and gives the rest to `general`. The job must be running.
-pub(crate) unsafe fn decode<R: Register>(job: &Decode, patch: Region, general: &dyn Fn(Region)) {
+/// Does what it can of `task`, and gives the rest to `general`. The job must be running.
+pub(crate) unsafe fn decode<R: Register>(job: &Decode, task: Region, general: &dyn Fn(Region)) {
     let DecodeConfig { direction, dtype, row_scaled, .. } = job.config;
     if !R::HAS_AVX2 || direction != Direction::Rowwise || dtype != Float::BF16 || row_scaled {
-        return general(patch);
+        return general(task);
     }
-    let [whole, ragged] = patch.cut_at(patch.cols / SIDE * SIDE);
+    let [whole, ragged] = task.cut_at(task.cols / SIDE * SIDE);
     // SAFETY: the processor has AVX2, and the region is inside its member.
     whole.into_iter().for_each(|whole| unsafe { rows::<R>(job, whole) });
     ragged.into_iter().for_each(general);
