@@ -4,7 +4,8 @@
 >>> y = mxcast.dequantize(q)
 """
 
-from ._backends import Config, jit_enabled, register_backend, set_jit_enabled, unregister_backend
+from ._backends import jit_enabled, register_backend, set_jit_enabled, unregister_backend
+from ._config import Config, OperationConfig
 from ._dispatch import Dispatch, last_dispatch
 from ._library import __version__
 from ._quantize import quantize, quantize_backward
@@ -15,6 +16,7 @@ from ._unquantized import activate, activate_backward, amax, hadamard_transform
 __all__ = [
     "Config",
     "Dispatch",
+    "OperationConfig",
     "Quantized",
     "__version__",
     "activate",

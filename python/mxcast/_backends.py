@@ -6,40 +6,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import tvm_ffi
 
+from ._config import Config
 from ._library import library
-
-
-@dataclass(frozen=True)
-class Config:
-    """What a factory is asked for. The kernel must serve every shape."""
-
-    format: str
-    """`"mxfp8"`, `"mxfp8_e5m2"` or `"nvfp4"`."""
-    dtype: str
-    """The type of the input: `"float32"`, `"float16"` or `"bfloat16"`."""
-    rowwise: bool
-    columnwise: bool
-    swizzle: bool
-    amax: bool
-    """Whether the amax argument is passed. For NVFP4 it always is."""
-    dbias: bool
-    """Whether partial column sums are written to the workspace."""
-    activation: str | None
-    """`"relu"`, `"srelu"`, `"silu"`, `"qgelu"`, `"gelu"` or None."""
-    backward: bool
-    """Whether the input is a gradient, to be multiplied by the activation's derivative."""
-    device: str
-    """`"cpu"`, `"cuda:0"`, ..."""
-    arch: int
-    """The SM architecture, such as 90; 0 for the CPU."""
-    key: int
-    """The identity of all this but the device."""
-
 
 Factory = Callable[[Config], object]
 
