@@ -3,6 +3,7 @@
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import tvm_ffi
 
 
@@ -20,3 +21,18 @@ library = tvm_ffi.load_module(PATH)
 """Each `__tvm_ffi_<name>` export is the attribute `<name>`."""
 
 __version__: str = library.version()
+
+
+def _provide_data_ptr() -> None:
+    """Registered kernels need `Tensor.data_ptr`, which the TVM-FFI that vLLM pins does not have.
+
+    Its `Tensor` cannot be changed, but it can be told to make tensors of a subclass. Another
+    library may have done so already, so ours extends the class that is in use.
+    """
+    current = type(tvm_ffi.from_dlpack(np.empty(0)))
+    if not hasattr(current, "data_ptr"):
+        members = {"__slots__": (), "data_ptr": lambda self: library.address(self)}
+        tvm_ffi.core._set_class_tensor(type(current.__name__, (current,), members))
+
+
+_provide_data_ptr()
