@@ -62,7 +62,7 @@ def _sizes(name: str, sizes: Sizes) -> Any:
     if sizes is None:
         return None
     if not isinstance(sizes, Sequence | Integral):
-        framework_of(sizes, name)
+        framework_of(sizes, name).check(sizes, name)
         return sizes
     if isinstance(sizes, Integral) or not all(map(_is_int64, sizes)):
         raise TypeError(f"{name} is {sizes!r}: it must be a list of integers or an integer tensor")

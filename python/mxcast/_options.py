@@ -1,5 +1,6 @@
 """The keywords that stay the same from call to call, and the native functions bound to them."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from numbers import Integral, Real
@@ -63,6 +64,11 @@ _TYPES: dict[str, tuple[type, ...]] = {
 _ACCEPTS: dict[type, Any] = {bool: (bool, np.bool_), int: Integral, float: Real, str: str}
 
 
+def as_number(value: Any) -> Any:
+    """A scalar of ml_dtypes, which does not count as `Real`, as a float. Others pass through."""
+    return float(value) if isinstance(value, np.generic) and value.dtype.isbuiltin == 2 else value
+
+
 def _plain(name: str, value: object) -> object:
     """`value` as the built-in type that the keyword `name` takes."""
     if name not in _TYPES:
@@ -71,6 +77,7 @@ def _plain(name: str, value: object) -> object:
         return None
     if isinstance(value, int) and value.bit_length() > 63:
         raise ValueError(f"{name} is {value}: it is too large")
+    value = as_number(value)
     for kind in _TYPES[name]:
         if isinstance(value, _ACCEPTS[kind]):
             return value if isinstance(value, str) else kind(value)
@@ -78,12 +85,20 @@ def _plain(name: str, value: object) -> object:
     raise TypeError(f"{name} is {value!r}: it must be of type {expected}")
 
 
-def checked(options: Mapping[str, object], allowed: Any = None) -> dict[str, object]:
-    """`options` in built-in types. `allowed` is a TypedDict that narrows the choice."""
-    for name in options if allowed else ():
+def check_keywords(
+    function: Callable[..., Any], allowed: Any, options: Mapping[str, object]
+) -> None:
+    """Refuses a name in the `**options` of `function` that the TypedDict `allowed` lacks."""
+    for name in options:
         if name not in allowed.__optional_keys__:
-            known = ", ".join(sorted(allowed.__optional_keys__))
-            raise TypeError(f"there is no keyword {name!r} here: the options are {known}")
+            known = sorted([*inspect.getfullargspec(function).kwonlyargs, *allowed.__annotations__])
+            raise TypeError(
+                f"there is no keyword {name!r}: {function.__name__} takes {', '.join(known)}"
+            ) from None
+
+
+def checked(options: Mapping[str, object]) -> dict[str, object]:
+    """`options` in built-in types."""
     return {name: _plain(name, value) for name, value in options.items()}
 
 

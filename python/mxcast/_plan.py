@@ -1,7 +1,8 @@
 """Everything about a call that its options and the input's shape decide, worked out once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ._frameworks import Array, Framework, Spec, dtype_name, framework_of
@@ -29,6 +30,8 @@ class Plan(NamedTuple):
     buffers: tuple[Spec | None, ...]
     dbias_shape: tuple[int, ...]
     workspace: Spec
+    written: Callable[[Sequence[Array | None]], Sequence[Array]]
+    """Picks, from all six buffers, those that are not None."""
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -61,6 +64,7 @@ def make_plan(
         ),
         dbias_shape=dbias,
         workspace=framework.spec(workspace, "float32"),
+        written=itemgetter(*(index for index, each in enumerate(buffers) if each is not None)),
     )
 
 
@@ -77,7 +81,7 @@ def plan_call(
     framework = framework_of(x, "x")
     signature = framework.signature(x)
     if grad is not None:
-        framework_of(grad, "grad").signature(grad)
+        framework_of(grad, "grad").check(grad, "grad")
     groups = divide(framework, x, signature[0], group_sizes, group_columns)
     key = (operation, framework, signature, groups.grouping, grad is not None, format)
     try:

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from ._frameworks import FRAMEWORKS, Array, framework_of, is_dtensor
+from ._frameworks import FRAMEWORKS, Array, check_tensor, framework_of, is_dtensor
 from ._groups import NO_GROUPING, NO_GROUPS, Groups, Sizes, divide
-from ._options import Options, checked
+from ._options import Options, as_number, check_keywords, checked
 from ._plan import NOOP_NEEDS_OUT, dbias_specs, make_plan, plan_call
-from ._quantized import Quantized, assemble, check_out
+from ._quantized import BUFFERS, Quantized, assemble, check_buffers, check_out
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -85,8 +85,13 @@ def quantize(
     try:
         plan = make_plan("quantize", framework, signature, grouping, False, format, **options)
     except TypeError:
+        check_keywords(quantize, Options, options)
         checked({"format": format, **options})  # Names an option that cannot be hashed.
         raise
+    if amax is not None and type(amax) is not float:
+        amax = _amax(amax, "amax")
+    if columnwise_amax is not None:
+        columnwise_amax = _amax(columnwise_amax, "columnwise_amax")
     if rng is not None:
         rng = _rng_state(rng)
     inputs = (x, None, groups[0], groups[1], groups[2], amax, columnwise_amax, rng, noop)
@@ -98,9 +103,12 @@ def quantize(
         return assemble(plan.layout, buffers, groups)
     if type(out) is not Quantized or out._layout is not plan.layout:
         check_out(out, plan)
+    if out._wrapped:
+        check_buffers(out, BUFFERS)
     if noop is not None:
-        _check_same_groups(out, groups)
+        _check_noop(noop, out, groups)
     framework.write(plan.function, x, inputs, out._buffers)
+    framework.mark_overwritten(plan.written(out._buffers))
     out._layout, out._groups = plan.layout, groups
     return out
 
@@ -133,10 +141,14 @@ def quantize_backward(
         The quantized gradient, and its column sums in the dtype of `grad`: one row per member of a
         group, or None if `dbias` is False.
     """
+    check_keywords(quantize_backward, Options, options)
     framework = framework_of(grad, "grad")
     x, grad = backward_inputs(grad, x, options.get("activation"))
     plan, groups = plan_call("quantize", x, grad, group_sizes, group_columns, format, options)
-    inputs = (x, grad, *groups, amax, columnwise_amax, _rng_state(rng), noop)
+    amax = None if amax is None else _amax(amax, "amax")
+    columnwise_amax = None if columnwise_amax is None else _amax(columnwise_amax, "columnwise_amax")
+    rng = None if rng is None else _rng_state(rng)
+    inputs = (x, grad, *groups, amax, columnwise_amax, rng, noop)
     specs = dbias_specs(plan) if dbias else (None, None)
 
     if out is None:
@@ -146,10 +158,13 @@ def quantize_backward(
         return assemble(plan.layout, buffers, groups), sums
     if type(out) is not Quantized or out._layout is not plan.layout:
         check_out(out, plan)
+    if out._wrapped:
+        check_buffers(out, BUFFERS)
     if noop is not None:
-        _check_same_groups(out, groups)
+        _check_noop(noop, out, groups)
     sums, workspace = framework.allocate(x, specs)
     framework.write(plan.function, x, inputs, (*out._buffers, sums, workspace))
+    framework.mark_overwritten(plan.written(out._buffers))
     out._layout, out._groups = plan.layout, groups
     return out, sums
 
@@ -165,8 +180,15 @@ def backward_inputs(grad: Array, x: Array | None, activation: object) -> tuple[A
     return x, grad
 
 
-def _check_same_groups(out: Quantized, groups: Groups) -> None:
-    """Only the device knows whether a cast was skipped, so both outcomes need the same sizes."""
+def _amax(value: Any, name: str) -> Any:
+    """A given amax as it crosses the FFI."""
+    check_tensor(value, name)
+    return as_number(value)
+
+
+def _check_noop(noop: Array, out: Quantized, groups: Groups) -> None:
+    check_tensor(noop, "noop")
+    # Only the device knows whether a cast was skipped, so both outcomes need the same sizes.
     if groups.rows is not out._groups.rows or groups.columns is not out._groups.columns:
         raise ValueError(
             "noop cannot be combined with new group sizes: a cast that is skipped keeps the old "
@@ -176,7 +198,8 @@ def _check_same_groups(out: Quantized, groups: Groups) -> None:
 
 def _rng_state(rng: Any) -> Any:
     """A seed and an offset as the signed integers that cross the FFI. Tensors pass through."""
-    if not isinstance(rng, Sequence | Integral):
+    if type(rng) in FRAMEWORKS or not isinstance(rng, Sequence | Integral):
+        check_tensor(rng, "rng")
         return rng
     words = () if isinstance(rng, Integral) else rng
     if len(words) != 2 or not all(isinstance(word, int | Integral) for word in words):

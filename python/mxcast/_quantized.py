@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ._frameworks import Array, float_name, framework_of
+from ._frameworks import Array, check_tensor, dtype_name, float_name, framework_of
 from ._groups import Groups, Sizes, divide, matrix
 from ._options import checked, resolve_storage
 from ._plan import Layout, Plan
 
 BUFFERS = ("data", "scale", "columnwise_data", "columnwise_scale", "amax", "columnwise_amax")
+PICKLE_VERSION = 1
 
 
 class Quantized:
@@ -29,11 +31,13 @@ class Quantized:
     The other keywords are the buffers, and the options of `mxcast.quantize` that made them.
     """
 
-    __slots__ = ("__weakref__", "_buffers", "_groups", "_layout")
+    __slots__ = ("__weakref__", "_buffers", "_groups", "_layout", "_wrapped")
 
     _buffers: Sequence[Array | None]
     _groups: Groups
     _layout: Layout
+    _wrapped: bool
+    """Whether the buffers are the caller's, and so may be views that need `check_buffers`."""
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class Quantized:
         group_columns: Sizes = None,
     ) -> None:
         self._buffers = (data, scale, columnwise_data, columnwise_scale, amax, columnwise_amax)
+        self._wrapped = True
         if data is None and columnwise_data is None:
             raise ValueError("data is None: a quantized tensor needs data or columnwise_data")
         like = self._like()
@@ -179,12 +184,32 @@ class Quantized:
         return sum(buffer.nbytes for buffer in self._buffers if buffer is not None)
 
     def __repr__(self) -> str:
-        flags = ("rowwise", "columnwise", "swizzle", "row_scaled")
-        on = "".join(f", {flag}=True" for flag in flags if getattr(self, flag))
-        return f"Quantized({self.format!r}, shape={self.shape}, dtype={self.dtype!r}{on})"
+        """Names the directions, and each option that does not have the format's default."""
+        defaults = resolve_storage(format=self.format)[0]
+        fields = [f"shape={self.shape}", f"dtype={self.dtype!r}"]
+        for name, value, default in zip(
+            defaults._fields, self._layout.storage, defaults, strict=True
+        ):
+            if value != default or name == "rowwise":
+                fields.append(f"{name}={value!r}")
+        for name in ("group_sizes", "group_columns"):
+            if (sizes := getattr(self, name)) is not None:
+                # Printing a tensor would wait for its device.
+                shown = sizes if isinstance(sizes, int) else f"<{self._groups.members} members>"
+                fields.append(f"{name}={shown}")
+        return f"Quantized({self.format!r}, {', '.join(fields)})"
+
+    def __copy__(self) -> Quantized:
+        return assemble(self._layout, self._buffers, self._groups, self._wrapped)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.format, self.shape, self.dtype, self._keywords())
+        keywords, dtypes = self._keywords(), {}
+        for name, buffer in zip(BUFFERS, self._buffers, strict=True):
+            if buffer is not None:
+                keywords[name] = self._layout.framework.picklable(buffer)
+                if keywords[name] is not buffer:
+                    dtypes[name] = dtype_name(buffer.dtype)
+        return _restore, (self.format, self.shape, self.dtype, keywords, PICKLE_VERSION, dtypes)
 
     def _keywords(self) -> dict[str, Any]:
         options = ("swizzle", "scale_type", "scale_bound", "row_scaled", "hadamard")
@@ -196,15 +221,60 @@ class Quantized:
         return self._buffers[2] if self._buffers[0] is None else self._buffers[0]
 
 
-def _restore(format: str, shape: Sequence[int], dtype: str, keywords: dict[str, Any]) -> Quantized:
+def _restore(
+    format: str,
+    shape: Sequence[int],
+    dtype: str,
+    keywords: dict[str, Any],
+    version: int = 0,
+    dtypes: dict[str, str] | None = None,
+    *_: object,
+) -> Quantized:
+    """Unpickles. Stored files name this function and its module, so neither can be renamed.
+
+    Version 0 ends with `keywords`. Version 1 adds the true dtypes of buffers stored as bytes.
+    """
+    if version > PICKLE_VERSION:
+        raise ValueError(
+            f"the pickled Quantized has version {version}: this mxcast reads up to "
+            f"{PICKLE_VERSION}, so upgrade it"
+        )
+    for name, true_dtype in (dtypes or {}).items():
+        keywords[name] = keywords[name].view(framework_of(keywords[name], name).dtype(true_dtype))
     return Quantized(format, shape, dtype, **keywords)
 
 
-def assemble(layout: Layout, buffers: Sequence[Array | None], groups: Groups) -> Quantized:
+# `torch.load` calls only functions that it was told to trust. If PyTorch is installed, TVM-FFI has
+# imported it by now.
+if trust := getattr(sys.modules.get("torch.serialization"), "add_safe_globals", None):
+    trust([_restore])
+
+
+def assemble(
+    layout: Layout, buffers: Sequence[Array | None], groups: Groups, wrapped: bool = False
+) -> Quantized:
     """A `Quantized` of parts that are known to agree."""
     q = object.__new__(Quantized)
-    q._layout, q._buffers, q._groups = layout, buffers, groups
+    q._layout, q._buffers, q._groups, q._wrapped = layout, buffers, groups, wrapped
     return q
+
+
+def layout_of(q: object, name: str) -> Layout:
+    """The layout of the argument `name`, which must be a `Quantized`."""
+    if not isinstance(q, Quantized):
+        raise TypeError(f"{name} is a {type(q).__name__}: it must be an mxcast.Quantized")
+    return q._layout
+
+
+def check_buffers(q: Quantized, names: Sequence[str]) -> None:
+    """Gives the checks of `x` to the buffers that a call uses.
+
+    Every call on a `_wrapped` tensor must, because memory can be freed at any time. Buffers that
+    mxcast allocated start where their memory does, so the core sees for itself when that is gone.
+    """
+    for name in names:
+        if (tensor := getattr(q, name)) is not None:
+            check_tensor(tensor, name)
 
 
 def check_out(out: object, plan: Plan) -> None:

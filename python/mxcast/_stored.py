@@ -5,10 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 from ._frameworks import Array, Spec, float_name, write_values
-from ._groups import matrix
+from ._groups import NO_GROUPS, matrix
 from ._options import bind
 from ._plan import Layout, make_plan
-from ._quantized import Quantized, assemble
+from ._quantized import Quantized, assemble, check_buffers, layout_of
+
+# The attributes that each call reads.
+_SIZES = ("group_sizes", "group_columns")
+_ROWWISE = ("data", "scale", "amax", *_SIZES)
+_COLUMNWISE = ("columnwise_data", "columnwise_scale", "columnwise_amax", "amax", *_SIZES)
+_SCALES = ("scale", "columnwise_scale", *_SIZES)
 
 
 def dequantize(
@@ -23,9 +29,11 @@ def dequantize(
         columnwise: Read the columnwise copy even though there is a rowwise one.
         out: A contiguous tensor of shape `q.shape`. It is overwritten and returned.
     """
-    layout = _layout_of(q)
+    layout = layout_of(q, "q")
     name = None if dtype is None else float_name(dtype)
     function = _decoder(layout, columnwise)
+    if q._wrapped or q._groups is not NO_GROUPS:
+        check_buffers(q, _COLUMNWISE if columnwise or not q.rowwise else _ROWWISE)
     inputs = (*q._buffers, *q._groups)
     if out is not None:
         return write_values(layout.framework, function, inputs, out, layout.shape, name)
@@ -49,12 +57,6 @@ def unswizzle(q: Quantized) -> Quantized:
     return _with_order(q, swizzled=False)
 
 
-def _layout_of(q: object) -> Layout:
-    if not isinstance(q, Quantized):
-        raise TypeError(f"q is a {type(q).__name__}: it must be an mxcast.Quantized")
-    return q._layout
-
-
 @lru_cache(maxsize=1024)
 def _decoder(layout: Layout, columnwise: bool) -> Callable[..., None]:
     storage = layout.storage
@@ -66,10 +68,12 @@ def _decoder(layout: Layout, columnwise: bool) -> Callable[..., None]:
 
 
 def _with_order(q: Quantized, *, swizzled: bool) -> Quantized:
-    layout = _layout_of(q)
+    layout = layout_of(q, "q")
     framework, storage, shape, dtype, grouping = layout
     if storage.swizzle == swizzled:
         return q
+    if q._wrapped or q._groups is not NO_GROUPS:
+        check_buffers(q, _SCALES)
     options = storage._asdict()
     format = options.pop("format")
     plan = make_plan("swizzle", framework, (shape, dtype), grouping, False, format, **options)
@@ -78,4 +82,4 @@ def _with_order(q: Quantized, *, swizzled: bool) -> Quantized:
     scale, columnwise_scale = framework.create(plan.function, q._like(), inputs, specs)
     buffers = (q.data, scale, q.columnwise_data, columnwise_scale, q.amax, q.columnwise_amax)
     layout = layout._replace(storage=storage._replace(swizzle=swizzled))
-    return assemble(layout, buffers, q._groups)
+    return assemble(layout, buffers, q._groups, q._wrapped)

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._frameworks import Array, check_values, float_name, framework_of, write_values
+from ._frameworks import (
+    FRAMEWORKS,
+    Array,
+    check_tensor,
+    check_values,
+    float_name,
+    framework_of,
+    write_values,
+)
 from ._groups import Sizes, matrix
-from ._options import ActivationConstants, AmaxOptions, bind, checked
+from ._options import ActivationConstants, AmaxOptions, bind, check_keywords, checked
 from ._plan import NOOP_NEEDS_OUT, Plan, dbias_specs, plan_call
 from ._quantize import backward_inputs
 
@@ -40,14 +48,21 @@ def amax(
         A float32 tensor of one amax per member, or per row if `row_scaled`. With `columnwise`, the
         pair of that and the columnwise amax.
     """
-    keywords = {**checked(options, AmaxOptions), "columnwise": columnwise}
+    check_keywords(amax, AmaxOptions, options)
+    keywords = {**checked(options), "columnwise": columnwise}
     plan, inputs = _prepare("amax", x, grad, group_sizes, group_columns, keywords)
     framework = plan.layout.framework
     if out is not None:
         outputs = tuple(out) if columnwise and isinstance(out, tuple | list) else (out,)
         if len(outputs) != 1 + columnwise:
             raise TypeError("out is not a pair: with columnwise=True it must hold two tensors")
+        check_tensor(noop, "noop")
+        for each in outputs:
+            check_tensor(each, "out")
         framework.write(plan.function, x, (*inputs, noop), outputs)
+        for each in outputs:
+            if owner := FRAMEWORKS.get(type(each)):
+                owner.mark_overwritten((each,))
         return out
     if noop is not None:
         raise ValueError(NOOP_NEEDS_OUT)
@@ -69,7 +84,8 @@ def activate(
         dtype: The type of the result. The default is that of `out`, or else that of `x`.
         out: A contiguous tensor of the result's shape. It is overwritten and returned.
     """
-    options = {**checked(constants, ActivationConstants), "activation": activation}
+    check_keywords(activate, ActivationConstants, constants)
+    options = {**checked(constants), "activation": activation}
     plan, inputs = _prepare("activate", x, None, None, None, options)
     return _activate(plan, inputs, dtype, out, dbias=False)[0]
 
@@ -86,9 +102,10 @@ def activate_backward(
     **constants: Unpack[ActivationConstants],
 ) -> tuple[Array, Array]:
     """As `quantize_backward`, unquantized: the gradient of `x`, and its column sums or None."""
+    check_keywords(activate_backward, ActivationConstants, constants)
     framework_of(grad, "grad")
     x, grad = backward_inputs(grad, x, activation)
-    options = {**checked(constants, ActivationConstants), "activation": activation}
+    options = {**checked(constants), "activation": activation}
     plan, inputs = _prepare("activate", x, grad, group_sizes, None, options)
     return _activate(plan, inputs, dtype, out, dbias=dbias)
 
@@ -142,5 +159,5 @@ def _activate(
         check_values(framework, out, shape, name)
         sums, workspace = framework.allocate(x, specs)
         framework.write(plan.function, x, inputs, (out, sums, workspace))
-        framework.mark_changed(out)
+        framework.mark_overwritten((out,))
     return out, sums

@@ -11,6 +11,11 @@ X = values(256, 64, dtype=np.float32)
 ONE = np.ones(1, np.float32)
 
 
+def swapped(array):
+    """The same values in the other byte order."""
+    return array.view(np.uint16).byteswap().view(array.dtype.newbyteorder())
+
+
 @pytest.mark.parametrize(
     ("x", "error", "message"),
     [
@@ -23,6 +28,7 @@ ONE = np.ones(1, np.float32)
         (np.zeros(32, ml_dtypes.int4), TypeError, "x has dtype int4"),
         (X.astype(object), TypeError, "dtype object.*pass numpy.ascontiguousarray"),
         (X.astype(">f4"), TypeError, "dtype >f4.*pass numpy.ascontiguousarray"),
+        (swapped(values(4, 32)), TypeError, "dtype .*pass numpy.ascontiguousarray"),
         (np.zeros(32, "f4,u1")["f0"], TypeError, r"strides \(5,\).*pass numpy.ascontiguousarray"),
         (np.ma.masked_less(X, 0), TypeError, r"x is a MaskedArray: .*x.filled\(0\)"),
         ([1.0, 2.0], TypeError, "x is a list: .*numpy.asarray"),
@@ -55,6 +61,7 @@ def test_a_bad_tensor(x, error, message):
         ({"four_over_six": "mse", "rng": (1, 2)}, ValueError, "four_over_six .* with .*rng"),
         ({"amax": ONE.astype(ml_dtypes.bfloat16)}, TypeError, "amax has dtype bfloat16"),
         ({"amax": np.ones(2, np.float32)}, ValueError, r"amax has shape \[2\]"),
+        ({"amax": np.ma.masked_less(ONE, 2)}, TypeError, "amax is a MaskedArray"),
         ({"amax": -1.0}, ValueError, "amax is -1"),
         ({"amax": "1"}, TypeError, 'amax is "1": it must be a number or a tensor'),
         ({"amax": True}, TypeError, "amax is True"),
@@ -132,6 +139,7 @@ HALF = np.zeros((256, 32), np.uint8)
         (lambda: mxcast.dequantize(wrap(), columnwise=True), ValueError, "no columnwise copy"),
         (lambda: mxcast.dequantize(wrap(), out=X.T), ValueError, r"out has shape \(64, 256\)"),
         (lambda: mxcast.dequantize(wrap(), "float16", out=X), TypeError, "out has dtype float32"),
+        (lambda: mxcast.dequantize(wrap(), out=swapped(values(256, 64))), TypeError, "DLPack"),
         (lambda: mxcast.quantize_backward(X, X, "mxfp8"), ValueError, "x .* activation=None"),
         (lambda: mxcast.activate_backward(X, None, "gelu"), TypeError, "x is None"),
         (lambda: mxcast.activate_backward(X, X, "geglu"), ValueError, "grad has shape"),

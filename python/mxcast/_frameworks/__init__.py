@@ -15,6 +15,7 @@ __all__ = [
     "Array",
     "Framework",
     "Spec",
+    "check_tensor",
     "check_values",
     "dtype_name",
     "float_name",
@@ -62,6 +63,15 @@ def is_dtensor(tensor: object) -> bool:
     return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
+def check_tensor(value: object, name: str) -> None:
+    """Gives a tensor the checks of `x`. The native function judges any other value."""
+    framework = FRAMEWORKS.get(type(value))
+    if framework is None and hasattr(value, "__dlpack__"):
+        framework = framework_of(value, name)
+    if framework is not None:
+        framework.check(value, name)
+
+
 def check_values(
     framework: Framework, out: Array, shape: tuple[int, ...], dtype: str | None
 ) -> None:
@@ -87,5 +97,5 @@ def write_values(
     """Checks `out`, has `function` write it, and returns it."""
     check_values(framework, out, shape, dtype)
     framework.write(function, out, inputs, (out,))
-    framework.mark_changed(out)
+    framework.mark_overwritten((out,))
     return out

@@ -47,6 +47,12 @@ class Framework(ABC):
     signature: Callable[[Array], tuple[Any, Any]] = attrgetter("shape", "dtype")
     """The shape and dtype of a tensor, both hashable. It refuses one that would be misread."""
 
+    check: Callable[[Array, str], object] = staticmethod(lambda tensor, name: None)
+    """Refuses a tensor that would be misread, as `signature` does. Errors call it `name`."""
+
+    mark_overwritten: Callable[[Sequence[Array]], None] = staticmethod(lambda tensors: None)
+    """Tells the library that a call has written these tensors of the caller's."""
+
     def __str__(self) -> str:
         return self.name
 
@@ -80,8 +86,9 @@ class Framework(ABC):
         self.write(function, like, inputs, outputs)
         return outputs
 
-    def mark_changed(self, tensor: Array) -> None:  # noqa: B027
-        """Tells the library that the caller's `tensor` has been overwritten."""
+    def picklable(self, tensor: Array) -> Array:
+        """`tensor`, or a view of its bytes if the library cannot pickle its dtype."""
+        return tensor
 
     def refuse_stranger(self, value: object) -> None:
         """Refuses `value`, which is not this library's, if it is a tensor on a GPU.

@@ -29,7 +29,9 @@ def bits_and_name(array: Array) -> tuple[Array, str | None]:
     """An array that DLPack can carry, and the name of its true dtype if that is ml_dtypes'."""
     dtype = array.dtype
     if dtype.isbuiltin == 2 and dtype.itemsize <= 2:
-        return array.view(np.int16 if dtype.itemsize == 2 else np.uint8), dtype_name(dtype)
+        # The bits keep their byte order, so that DLPack refuses a foreign one.
+        bits = np.dtype(np.int16).newbyteorder(dtype.byteorder) if dtype.itemsize == 2 else np.uint8
+        return array.view(bits), dtype_name(dtype)
     return array, None
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+import tvm_ffi
 
 from ._base import Array, Framework, Spec, dtype_name
 
@@ -16,16 +17,56 @@ _empty_on_current_gpu = getattr(_guards, "_empty_strided_cuda", None)
 _current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
-def _signature(tensor: torch.Tensor) -> tuple[Any, Any]:
+def _version_bumper() -> Callable[[Sequence[torch.Tensor]], None]:
+    """What tells autograd that tensors were overwritten. The private function costs least."""
+    try:
+        bump: Callable[[Sequence[torch.Tensor]], None] = torch._C._increment_version
+        bump(())
+    except (AttributeError, TypeError):
+        return _bump_each
+    return bump
+
+
+def _bump_each(tensors: Sequence[torch.Tensor]) -> None:
+    for tensor in tensors:
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _is_exportable(dtype: torch.dtype) -> bool:
+    try:
+        tvm_ffi.from_dlpack(torch.zeros(1, dtype=torch.uint8, device="cpu").view(dtype))
+    except (BufferError, RuntimeError):
+        return False
+    return True
+
+
+# Old releases have FP8 but no DLPack code for it, unless TVM-FFI could compile its own exporter.
+_NARROW = ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2")
+_NARROW_DTYPES = {getattr(torch, name) for name in _NARROW if hasattr(torch, name)}
+_UNEXPORTABLE = {dtype for dtype in _NARROW_DTYPES if not _is_exportable(dtype)}
+
+
+def _export(value: Any) -> Any:
+    """A tensor that DLPack cannot carry as its bytes, with the name of its dtype if that is FP8.
+
+    The bytes are still PyTorch's tensor, from which TVM-FFI learns the current stream.
+    """
+    if not isinstance(value, torch.Tensor) or value.dtype not in _UNEXPORTABLE:
+        return value
+    bits, name = value.view(torch.uint8), dtype_name(value.dtype)
+    return (bits, name) if name.startswith("float8") else bits
+
+
+def _signature(tensor: torch.Tensor, name: str = "a tensor") -> tuple[Any, Any]:
     if tensor.is_neg():
         # Its memory holds the opposite values, and DLPack has no way to say so.
-        raise TypeError("a tensor is negated lazily, as z.conj().imag is: pass its resolve_neg()")
+        raise TypeError(f"{name} is negated lazily, as z.conj().imag is: pass its resolve_neg()")
     offset = tensor.storage_offset()
     if offset and tensor.data_ptr() == offset * tensor.itemsize:
         # Its storage is null, which the core cannot see once the offset is added.
         _check_dense(tensor)
         raise TypeError(
-            f"a {type(tensor).__name__} of shape {tuple(tensor.shape)} has no memory of its own: "
+            f"{name} of shape {tuple(tensor.shape)} has no memory of its own: "
             "it is fake, freed or a wrapper; pass the plain tensor that holds its values"
         )
     return tensor.shape, tensor.dtype
@@ -34,6 +75,8 @@ def _signature(tensor: torch.Tensor) -> tuple[Any, Any]:
 class PyTorch(Framework):
     name = "PyTorch"
     signature = staticmethod(_signature)
+    check = staticmethod(_signature)
+    mark_overwritten = staticmethod(_version_bumper())
 
     def dtype(self, name: str) -> Any:
         return getattr(torch, name, torch.uint8)
@@ -58,15 +101,18 @@ class PyTorch(Framework):
         outputs: Sequence[Array],
     ) -> None:
         try:
-            function(*inputs, *outputs)
+            if _UNEXPORTABLE:
+                function(*map(_export, (*inputs, *outputs)))
+            else:
+                function(*inputs, *outputs)
         except (BufferError, RuntimeError):
             for each in (*inputs, *outputs):
                 if isinstance(each, torch.Tensor):
                     _check_dense(each)
             raise
 
-    def mark_changed(self, tensor: Array) -> None:
-        torch.autograd.graph.increment_version(tensor)
+    def picklable(self, tensor: Array) -> Array:
+        return tensor.view(torch.uint8) if tensor.dtype in _NARROW_DTYPES else tensor
 
 
 @lru_cache(maxsize=4096)

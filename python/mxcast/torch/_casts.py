@@ -27,6 +27,7 @@ def quantize(x: Tensor, format: str, **options: Any) -> Quantized:
     It takes the same keywords, but for `out`, `noop`, `group_columns` and `process_group`.
     `group_sizes` is a list or a tensor. No gradient flows through it; see `fake_quantize`.
     """
+    _check_keywords("quantize", options, _KEYWORDS)
     return _cast(_checked("x", x), None, False, format, options)[0]
 
 
@@ -34,6 +35,7 @@ def quantize_backward(
     grad: Tensor, x: Tensor | None, format: str, *, dbias: bool = True, **options: Any
 ) -> tuple[Quantized, Tensor]:
     """`mxcast.quantize_backward` as a PyTorch operator, with the keywords of `quantize`."""
+    _check_keywords("quantize_backward", options, ("dbias", *_KEYWORDS))
     if (x is None) != (options.get("activation") is None):
         raise ValueError("x and activation go together: pass both, or None for both")
     if x is None:
@@ -77,6 +79,7 @@ def fake_quantize(x: Tensor, format: str, **options: Any) -> Tensor:
     `hadamard` the values are rotated, quantized and rotated back. The other keywords are those of
     `quantize`, but for `rowwise` and `activation`.
     """
+    _check_keywords("fake_quantize", options, _KEYWORDS)
     return _operators.fake_quantize(_checked("x", x), format, **_operator_keywords(options))
 
 
@@ -89,11 +92,15 @@ def _checked(name: str, x: Tensor) -> Tensor:
     return x
 
 
+def _check_keywords(function: str, options: dict[str, Any], known: Sequence[str]) -> None:
+    for name in options:
+        if name not in known:
+            raise TypeError(f"there is no keyword {name!r}: {function} takes {', '.join(known)}")
+
+
 def _operator_keywords(options: dict[str, Any]) -> dict[str, Any]:
     keywords = {}
     for name, value in options.items():
-        if name not in _KEYWORDS:
-            raise TypeError(f"there is no keyword {name!r} here: {', '.join(_KEYWORDS)} are")
         if name not in OPERANDS:
             # `index` makes a constant of an int that the compiler took for a dynamic size.
             keywords[name] = operator.index(value) if type(value) is int else value
