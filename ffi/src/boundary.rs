@@ -7,25 +7,50 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use mxcast::{Error, Result};
 
-/// Exports each function twice: `nvte_<name>` throws, and `mxcast_<name>` returns a status and
-/// passes any result through a last argument. The words of a name are joined, and the body returns
-/// a `Result`.
-macro_rules! twins {
-    ($(fn $($name:ident)+ ($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
-        const _: () = {
-            exports! { @status $($name)+ ($($argument: $type),*) $(-> $result)? $body }
-
-            #[unsafe(export_name = concat!("nvte_", $(stringify!($name)),+))]
-            unsafe extern "C-unwind" fn throwing($($argument: $type),*) $(-> $result)? {
-                let name = concat!("nvte_", $(stringify!($name)),+);
-                $crate::boundary::guard(name, || body($($argument),*))
-                    .unwrap_or_else(|_| $crate::boundary::throw_last_error())
-            }
-        };
+/// Exports C functions, whose bodies return a `Result`.
+///
+/// `fn mxcast_f(...)` returns a status, and passes any result through a last argument.
+/// `fn nvte_f | mxcast_f(...)` also exports TransformerEngine's form, which throws.
+macro_rules! c_functions {
+    ($(fn $($name:ident)|+ ($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
+        const _: () = { c_functions! { @one $($name)|+ ($($argument: $type),*) $(-> $result)? $body } };
     )*};
+    (@one $name:ident | $twin:ident ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {
+        c_functions! { @one $twin ($($argument: $type),*) $(-> $result)? $body }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) $(-> $result)? {
+            $crate::boundary::guard(stringify!($name), || body($($argument),*))
+                .unwrap_or_else(|_| $crate::boundary::throw_last_error())
+        }
+    };
+    (@one $name:ident ($($argument:ident: $type:ty),*) -> $result:ty $body:block) => {
+        fn body($($argument: $type),*) -> mxcast::Result<$result> $body
+
+        c_functions! {
+            @status $name ($($argument: $type,)* result: Option<&mut std::mem::MaybeUninit<$result>>) {
+                $crate::pointers::required("result", result)?.write(body($($argument),*)?);
+                Ok(())
+            }
+        }
+    };
+    (@one $name:ident ($($argument:ident: $type:ty),*) $body:block) => {
+        #[allow(clippy::too_many_arguments, reason = "the header fixes them")]
+        fn body($($argument: $type),*) -> mxcast::Result<()> $body
+
+        c_functions! { @status $name ($($argument: $type),*) { body($($argument),*) } }
+    };
+    (@status $name:ident ($($argument:ident: $type:ty),*) $body:block) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $crate::boundary::Status {
+            $crate::boundary::guard(stringify!($name), || $body)
+                .err()
+                .unwrap_or($crate::boundary::Status::Ok)
+        }
+    };
 }
 
-/// As [`twins`], for the functions that TransformerEngine lacks: only `mxcast_<name>`.
+/// As [`c_functions`], with the prefix `mxcast_` left out.
 macro_rules! exports {
     ($(fn $($name:ident)+ ($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
         const _: () = {

@@ -31,6 +31,11 @@ def test_cpp_on_gpus_that_only_take_launches(source, case):
     native.run(FAKE_CUDA, "--real-nvrtc", native.build(source), case, **machine)
 
 
+@pytest.mark.parametrize(("source", "case"), native.cases("process"))
+def test_cpp_with_threads_and_signals(source, case):
+    native.run(native.build(source), case, MXCAST_TEST_DEVICE="cpu", MXCAST_NUM_THREADS=3)
+
+
 def test_the_c_example():
     lines = native.run(native.build("examples/round_trip.c")).splitlines()
     assert lines[0].endswith("32768 bytes became 4612, with amax 2")

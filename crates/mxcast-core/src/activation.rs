@@ -111,7 +111,48 @@ impl Default for ActivationParameters {
     }
 }
 
+#[doc(hidden)]
 impl ActivationParameters {
+    /// Each constant with its name, and the activation that uses it.
+    fn table(&mut self) -> [(&'static str, &mut f32, Activation); 5] {
+        [
+            ("limit", &mut self.limit, Activation::ClampedSwiglu),
+            ("alpha", &mut self.alpha, Activation::ClampedSwiglu),
+            ("offset", &mut self.offset, Activation::ClampedSwiglu),
+            ("beta1", &mut self.beta1, Activation::Situglu),
+            ("beta2", &mut self.beta2, Activation::Situglu),
+        ]
+    }
+
+    /// The names of the constants.
+    pub fn names() -> [&'static str; 5] {
+        Self::default().table().map(|(name, ..)| name)
+    }
+
+    /// The constant called `name`.
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut f32> {
+        self.table().into_iter().find(|row| row.0 == name).map(|row| row.1)
+    }
+
+    /// Refuses a constant that was changed although `activation` ignores it. This suits keywords,
+    /// which belong to one call, but not a C config, which may serve several activations.
+    pub fn check_used_by(mut self, activation: Option<Activation>) -> Checked {
+        for ((name, value, user), (_, default, _)) in
+            self.table().into_iter().zip(Self::default().table())
+        {
+            if *value != *default && activation != Some(user) {
+                let found =
+                    format_args!("activation {}", activation.map_or("None", Activation::name));
+                return Err(Refusal::conflict(
+                    name,
+                    found,
+                    format_args!("it is a constant of {user}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Within these ranges every activation maps zero to zero, so kernels may pad with zeros.
     pub(crate) fn check(&self) -> Checked {
         let Self { limit, alpha, offset, beta1, beta2 } = *self;

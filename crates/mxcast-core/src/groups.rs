@@ -52,26 +52,26 @@ impl Integers {
     }
 }
 
-/// How a buffer divides into members.
+/// How a buffer divides into members. `Split<()>` says which sizes vary, but not where they are.
 #[derive(Clone, Copy, Debug)]
-pub struct Split {
+pub struct Split<Sizes = Integers> {
     /// The number of members; at least one.
     pub count: usize,
     /// The rows of each member, if they vary.
-    pub rows: Option<Integers>,
+    pub rows: Option<Sizes>,
     /// The columns of each member, if they vary.
-    pub cols: Option<Integers>,
+    pub cols: Option<Sizes>,
 }
 
 /// The shape of a job: one matrix, or the whole of a group.
 #[derive(Clone, Copy, Debug)]
-pub struct Extent {
+pub struct Extent<Sizes = Integers> {
     /// The rows of the whole.
     pub rows: usize,
     /// The columns of the whole.
     pub cols: usize,
     /// The members, if it is a group.
-    pub split: Option<Split>,
+    pub split: Option<Split<Sizes>>,
 }
 
 /// One matrix of an [`Extent`].
@@ -112,7 +112,7 @@ impl Member {
     }
 }
 
-impl Extent {
+impl<Sizes: Copy> Extent<Sizes> {
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.rows == 0 || self.cols == 0
@@ -167,7 +167,9 @@ impl Extent {
         };
         end.first_amax(direction, per_line)
     }
+}
 
+impl Extent {
     /// The members in order, up to the first whose size breaks a rule.
     ///
     /// # Safety

@@ -23,6 +23,7 @@ mod plan;
 mod recipe;
 pub mod reference;
 pub mod request;
+pub mod shapes;
 mod tensor;
 
 pub use activation::{Activation, ActivationParameters};

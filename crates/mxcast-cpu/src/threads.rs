@@ -1,6 +1,7 @@
 //! The threads that help a caller with a large job.
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{env, io, process, ptr, thread};
@@ -60,7 +61,30 @@ fn thread_count() -> usize {
 fn start_pool() -> Option<ThreadPool> {
     let helpers = NonZero::new(thread_count() - 1)?;
     let builder = ThreadPoolBuilder::new().thread_name(|index| format!("mxcast-{index}"));
-    builder.num_threads(helpers.get()).build().ok()
+    with_signals_blocked(|| builder.num_threads(helpers.get()).build().ok())
+}
+
+/// Calls `start` with signals blocked, so that the threads it starts are born that way.
+///
+/// A signal for the process goes to any thread that does not block it. One of ours would take it
+/// from a program that blocks it to wait for it. Faults stay unblocked: they go to the thread that
+/// caused them, and a blocked one would end the process without calling its handler.
+fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises the first set, and `pthread_sigmask` the second.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        for fault in
+            [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS]
+        {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let started = start();
+    // SAFETY: the set was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    started
 }
 
 /// Calls `work` on this thread, and at the same time on as many others as `elements` can feed.

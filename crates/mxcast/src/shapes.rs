@@ -1,9 +1,8 @@
 //! What to allocate for a cast.
 
-use mxcast_core::groups::Extent;
-use mxcast_core::layout::{data_shape, scale_shape};
 use mxcast_core::request::{Groups, Input};
-use mxcast_core::{DType, Device, Direction, Format, Recipe, Result, Tensor};
+use mxcast_core::shapes::{BufferShapes, Dims, InputShape};
+use mxcast_core::{Recipe, Result};
 
 /// The shape of each of the [`Buffers`](crate::Buffers) that a cast fills, or `None` if it needs
 /// no such buffer. Data and scales are counted in bytes, and amaxes in `f32`.
@@ -38,43 +37,27 @@ pub struct Shapes {
 impl Shapes {
     /// The shapes for a tensor of `shape`. All dimensions but the last count as rows.
     pub fn new(shape: &[usize], recipe: impl Into<Recipe>) -> Result<Self> {
-        let null = std::ptr::null_mut();
-        // SAFETY: a view with a null pointer claims no memory.
-        let x = unsafe { Tensor::from_raw_parts(null, DType::F32, shape, None, Device::Cpu)? };
-        Self::of(&x.into(), recipe)
+        Self::for_input(InputShape::new(shape)?, recipe.into())
     }
 
     /// The shapes for `input`, which may have a gated activation or groups. The scales of a group
     /// are one flat row, and so is its data unless the members stack into one matrix.
     pub fn of(input: &Input, recipe: impl Into<Recipe>) -> Result<Self> {
-        let recipe = recipe.into();
-        recipe.check_storage()?;
         let (rows, cols) = input.matrix();
-        let extent = Groups::checked_extent(&input.groups, rows, cols)?;
-        let [(data, scale, amax), (columnwise_data, columnwise_scale, columnwise_amax)] =
-            [Direction::Rowwise, Direction::Columnwise].map(|direction| {
-                let (format, wanted) = (recipe.format, recipe.has(direction));
-                let amaxes = extent.amax_len(direction, recipe.row_scaled);
-                (
-                    wanted.then(|| data(format, direction, &extent)),
-                    wanted.then(|| scales(&recipe, direction, &extent)),
-                    (wanted && format.has_tensor_scale()).then_some([amaxes]),
-                )
-            });
+        Groups::checked_extent(&input.groups, rows, cols)?;
+        Self::for_input(input.shape(), recipe.into())
+    }
+
+    fn for_input(input: InputShape, recipe: Recipe) -> Result<Self> {
+        recipe.check_storage()?;
+        let BufferShapes { data, scale, amax } = input.buffers(&recipe, false);
+        let [data, columnwise_data] = data.map(|dims| dims.map(Dims::matrix));
+        let flat_if_grouped = |dims: Dims| match dims.matrix() {
+            [rows, cols] if input.split.is_some() => [1, rows * cols],
+            shape => shape,
+        };
+        let [scale, columnwise_scale] = scale.map(|dims| dims.map(flat_if_grouped));
+        let [amax, columnwise_amax] = amax.map(|len| len.map(|len| [len]));
         Ok(Self { data, scale, columnwise_data, columnwise_scale, amax, columnwise_amax })
-    }
-}
-
-fn data(format: Format, direction: Direction, extent: &Extent) -> [usize; 2] {
-    match extent.stacks(format, direction) {
-        true => data_shape(format, direction, extent.rows, extent.cols),
-        false => [1, format.data_bytes(extent.rows * extent.cols)],
-    }
-}
-
-fn scales(recipe: &Recipe, direction: Direction, extent: &Extent) -> [usize; 2] {
-    match extent.split {
-        None => scale_shape(recipe.format, direction, extent.rows, extent.cols),
-        Some(_) => [1, extent.scale_bytes(recipe.format, direction)],
     }
 }

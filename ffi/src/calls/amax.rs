@@ -28,34 +28,32 @@ fn compute_amax(
     FindAmax { first_only: true, noop, ..FindAmax::default() }.run(input, output, stream)
 }
 
-twins! {
-    fn compute_amax(input: TensorHandle, output: TensorHandle, stream: RawStream) {
+c_functions! {
+    fn nvte_compute_amax | mxcast_compute_amax(
+        input: TensorHandle, output: TensorHandle, stream: RawStream,
+    ) {
         compute_amax(input.named("input")?, output.named("output")?, ConfigHandle::NULL, stream)
     }
 
-    fn compute_amax_with_config(
-        input: TensorHandle,
-        output: TensorHandle,
-        config: ConfigHandle,
-        stream: RawStream,
+    fn nvte_compute_amax_with_config | mxcast_compute_amax_with_config(
+        input: TensorHandle, output: TensorHandle, config: ConfigHandle, stream: RawStream,
     ) {
         compute_amax(input.named("input")?, output.named("output")?, config, stream)
     }
 
-    fn group_compute_amax_with_config(
-        input: GroupHandle,
-        output: GroupHandle,
-        config: ConfigHandle,
-        stream: RawStream,
+    fn nvte_group_compute_amax_with_config | mxcast_group_compute_amax_with_config(
+        input: GroupHandle, output: GroupHandle, config: ConfigHandle, stream: RawStream,
     ) {
         compute_amax(input.named("input")?, output.named("output")?, config, stream)
     }
 
-    fn group_amax_graph_safe(input: GroupHandle, output: GroupHandle, stream: RawStream) {
+    fn nvte_group_amax_graph_safe | mxcast_group_amax_graph_safe(
+        input: GroupHandle, output: GroupHandle, stream: RawStream,
+    ) {
         FindAmax::default().run(input.named("input")?, output.named("output")?, stream)
     }
 
-    fn group_amax(
+    fn nvte_group_amax | mxcast_group_amax(
         input: TensorHandle,
         outputs: *const TensorHandle,
         splits: *const usize,
@@ -67,7 +65,7 @@ twins! {
         FindAmax::default().run_all(&pairs, stream)
     }
 
-    fn group_nvfp4_compute_amax(
+    fn nvte_group_nvfp4_compute_amax | mxcast_group_nvfp4_compute_amax(
         input: TensorHandle,
         outputs: *const TensorHandle,
         splits: *const usize,

@@ -25,8 +25,8 @@ fn rotate_and_cast(
         .run(stream)
 }
 
-twins! {
-    fn hadamard_transform(
+c_functions! {
+    fn nvte_hadamard_transform | mxcast_hadamard_transform(
         input: TensorHandle,
         output: TensorHandle,
         _mask: c_int,
@@ -41,7 +41,7 @@ twins! {
         run(&request, &Roles { values, quantized: None }, stream)
     }
 
-    fn hadamard_transform_amax(
+    fn nvte_hadamard_transform_amax | mxcast_hadamard_transform_amax(
         input: TensorHandle,
         output: TensorHandle,
         _mask: c_int,
@@ -52,7 +52,7 @@ twins! {
         pass.run(input.named("input")?, output.named("output")?, stream)
     }
 
-    fn quantize_with_hadamard_transform(
+    fn nvte_quantize_with_hadamard_transform | mxcast_quantize_with_hadamard_transform(
         input: TensorHandle,
         output: TensorHandle,
         matrix: TensorHandle,
@@ -62,7 +62,7 @@ twins! {
         rotate_and_cast(input, output.named("output")?, matrix, config, stream)
     }
 
-    fn hadamard_transform_cast_fusion_columnwise(
+    fn nvte_hadamard_transform_cast_fusion_columnwise | mxcast_hadamard_transform_cast_fusion_columnwise(
         input: TensorHandle,
         output: TensorHandle,
         matrix: TensorHandle,

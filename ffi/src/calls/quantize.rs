@@ -17,30 +17,26 @@ fn quantize_all(
     Cast::run_all(&casts, stream)
 }
 
-twins! {
-    fn quantize(input: TensorHandle, output: TensorHandle, stream: RawStream) {
+c_functions! {
+    fn nvte_quantize | mxcast_quantize(
+        input: TensorHandle, output: TensorHandle, stream: RawStream,
+    ) {
         Cast::new(input.named("input")?, output.named("output")?).run(stream)
     }
 
-    fn quantize_noop(
-        input: TensorHandle,
-        output: TensorHandle,
-        noop: TensorHandle,
-        stream: RawStream,
+    fn nvte_quantize_noop | mxcast_quantize_noop(
+        input: TensorHandle, output: TensorHandle, noop: TensorHandle, stream: RawStream,
     ) {
         Cast::new(input.named("input")?, output.named("output")?).noop(noop).run(stream)
     }
 
-    fn quantize_v2(
-        input: TensorHandle,
-        output: TensorHandle,
-        config: ConfigHandle,
-        stream: RawStream,
+    fn nvte_quantize_v2 | mxcast_quantize_v2(
+        input: TensorHandle, output: TensorHandle, config: ConfigHandle, stream: RawStream,
     ) {
         Cast::new(input.named("input")?, output.named("output")?).config(config)?.run(stream)
     }
 
-    fn quantize_dbias(
+    fn nvte_quantize_dbias | mxcast_quantize_dbias(
         input: TensorHandle,
         output: TensorHandle,
         dbias: TensorHandle,
@@ -52,20 +48,19 @@ twins! {
             .run(stream)
     }
 
-    fn dequantize(input: TensorHandle, output: TensorHandle, stream: RawStream) {
+    fn nvte_dequantize | mxcast_dequantize(
+        input: TensorHandle, output: TensorHandle, stream: RawStream,
+    ) {
         dequantize(input.named("input")?, output.named("output")?, stream)
     }
 
-    fn group_quantize(
-        input: GroupHandle,
-        output: GroupHandle,
-        config: ConfigHandle,
-        stream: RawStream,
+    fn nvte_group_quantize | mxcast_group_quantize(
+        input: GroupHandle, output: GroupHandle, config: ConfigHandle, stream: RawStream,
     ) {
         Cast::new(input.named("input")?, output.named("output")?).config(config)?.run(stream)
     }
 
-    fn group_quantize_dbias(
+    fn nvte_group_quantize_dbias | mxcast_group_quantize_dbias(
         input: GroupHandle,
         output: GroupHandle,
         dbias: GroupHandle,
@@ -79,11 +74,13 @@ twins! {
             .run(stream)
     }
 
-    fn group_dequantize(input: GroupHandle, output: GroupHandle, stream: RawStream) {
+    fn nvte_group_dequantize | mxcast_group_dequantize(
+        input: GroupHandle, output: GroupHandle, stream: RawStream,
+    ) {
         dequantize(input.named("input")?, output.named("output")?, stream)
     }
 
-    fn multi_tensor_quantize(
+    fn nvte_multi_tensor_quantize | mxcast_multi_tensor_quantize(
         inputs: *const TensorHandle,
         outputs: *const TensorHandle,
         config: ConfigHandle,
@@ -94,7 +91,7 @@ twins! {
         quantize_all(unsafe { pairs(inputs, outputs, count)? }, config, stream)
     }
 
-    fn group_nvfp4_quantize_with_amax(
+    fn nvte_group_nvfp4_quantize_with_amax | mxcast_group_nvfp4_quantize_with_amax(
         input: TensorHandle,
         outputs: *const TensorHandle,
         splits: *const usize,

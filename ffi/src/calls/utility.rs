@@ -23,8 +23,8 @@ fn running_sums<'a>(
     Ok((request, Roles { values, quantized: None }))
 }
 
-twins! {
-    fn zero_tensor(tensor: TensorHandle, stream: RawStream) {
+c_functions! {
+    fn nvte_zero_tensor | mxcast_zero_tensor(tensor: TensorHandle, stream: RawStream) {
         if tensor.is_null() {
             return Ok(());
         }
@@ -35,12 +35,8 @@ twins! {
         run(&request, &Roles { quantized: Some(&tensor), ..Roles::default() }, stream)
     }
 
-    fn splits_to_offsets(
-        sizes: *const i64,
-        offsets: *mut i64,
-        count: usize,
-        stride: i64,
-        stream: RawStream,
+    fn nvte_splits_to_offsets | mxcast_splits_to_offsets(
+        sizes: *const i64, offsets: *mut i64, count: usize, stride: i64, stream: RawStream,
     ) {
         let shapes = [[count], [count.saturating_add(1)]];
         let request = Memory::settle(|memory| {
@@ -54,11 +50,8 @@ twins! {
         run(&request, &Roles::default(), stream)
     }
 
-    fn splits_to_offsets_2d(
-        first_dims: TensorHandle,
-        last_dims: TensorHandle,
-        offsets: TensorHandle,
-        stream: RawStream,
+    fn nvte_splits_to_offsets_2d | mxcast_splits_to_offsets_2d(
+        first_dims: TensorHandle, last_dims: TensorHandle, offsets: TensorHandle, stream: RawStream,
     ) {
         let (first_dims, last_dims) = (first_dims.named("first_dims")?, last_dims.named("last_dims")?);
         let offsets = offsets.named("offsets")?;
@@ -70,7 +63,7 @@ twins! {
         run(&request, &roles, stream)
     }
 
-    fn splits_to_offsets_multi(
+    fn nvte_splits_to_offsets_multi | mxcast_splits_to_offsets_multi(
         sizes: TensorHandle,
         outputs: *const TensorHandle,
         strides: *const i64,

@@ -113,18 +113,10 @@ impl CastOptions {
     }
 
     fn set_parameter(&mut self, name: &str, value: f32) -> Result<()> {
-        let parameters = self.parameters.get_or_insert_default();
-        match name {
-            "limit" => parameters.limit = value,
-            "alpha" => parameters.alpha = value,
-            "offset" => parameters.offset = value,
-            "beta1" => parameters.beta1 = value,
-            "beta2" => parameters.beta2 = value,
-            _ => {
-                let rule = "it must be one of limit, alpha, offset, beta1, beta2";
-                return Err(Error::value("name", format_args!("{name:?}"), rule));
-            }
-        }
+        *self.parameters.get_or_insert_default().get_mut(name).ok_or_else(|| {
+            let rule = format!("it must be one of {}", ActivationParameters::names().join(", "));
+            Error::value("name", format_args!("{name:?}"), rule)
+        })? = value;
         Ok(())
     }
 }
@@ -134,56 +126,46 @@ fn unknown_attribute(attribute: c_int) -> Error {
     Error::value("attribute", attribute, "that is no NVTEQuantizationConfigAttribute")
 }
 
-twins! {
-    fn create_quantization_config() -> ConfigHandle {
+c_functions! {
+    fn nvte_create_quantization_config | mxcast_create_quantization_config() -> ConfigHandle {
         Ok(Handle::create(CastOptions::NEW))
     }
 
-    fn destroy_quantization_config(config: ConfigHandle) {
-        config.destroy("config")
+    fn nvte_destroy_quantization_config | mxcast_destroy_quantization_config(config: ConfigHandle) {
+        // SAFETY: no other call uses a handle that the caller destroys.
+        unsafe { config.destroy("config") }
     }
 
-    fn set_quantization_config_attribute(
-        config: ConfigHandle,
-        attribute: c_int,
-        buffer: *const c_void,
-        size: usize,
+    fn nvte_set_quantization_config_attribute | mxcast_set_quantization_config_attribute(
+        config: ConfigHandle, attribute: c_int, buffer: *const c_void, size: usize,
     ) {
-        // SAFETY: the caller's buffer has `size` bytes.
-        let payload = unsafe { Payload::new(buffer, size) };
-        config.update("config", |config| config.set(attribute, &payload))
+        // SAFETY: the caller's buffer has `size` bytes, and no other call uses the handle.
+        unsafe { config.get_mut("config")?.set(attribute, &Payload::new(buffer, size)) }
     }
 
-    fn get_quantization_config_attribute(
-        config: ConfigHandle,
-        attribute: c_int,
-        buffer: *mut c_void,
-        size: usize,
-        written: Written,
+    fn nvte_get_quantization_config_attribute | mxcast_get_quantization_config_attribute(
+        config: ConfigHandle, attribute: c_int, buffer: *mut c_void, size: usize, written: Written,
     ) {
         // SAFETY: the caller's buffer has room for `size` bytes.
         let payload = unsafe { Payload::new(buffer, size) };
         config.get_or_default("config")?.get(attribute, &payload, written)
     }
-}
 
-exports! {
-    fn set_scale_rounding(config: ConfigHandle, rounding: Text) {
+    fn mxcast_set_scale_rounding(config: ConfigHandle, rounding: Text) {
         let rounding = rounding.optional("rounding")?.map(str::parse).transpose()?;
-        config.update("config", |config| {
-            config.scale_rounding = rounding;
-            Ok(())
-        })
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { config.get_mut("config")? }.scale_rounding = rounding;
+        Ok(())
     }
 
-    fn set_compute_amax(config: ConfigHandle, enabled: c_int) {
-        config.update("config", |config| {
-            config.compute_amax = enabled != 0;
-            Ok(())
-        })
+    fn mxcast_set_compute_amax(config: ConfigHandle, enabled: c_int) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { config.get_mut("config")? }.compute_amax = enabled != 0;
+        Ok(())
     }
 
-    fn set_activation_parameter(config: ConfigHandle, name: Text, value: f32) {
-        config.update("config", |config| config.set_parameter(name.get("name")?, value))
+    fn mxcast_set_activation_parameter(config: ConfigHandle, name: Text, value: f32) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { config.get_mut("config")? }.set_parameter(name.get("name")?, value)
     }
 }

@@ -49,8 +49,10 @@ fn integers(name: &str, payload: &Payload) -> Result<Buffer> {
     }
 }
 
-twins! {
-    fn create_grouped_tensor(mode: Mode, count: usize, logical_shape: Shape) -> GroupHandle {
+c_functions! {
+    fn nvte_create_grouped_tensor | mxcast_create_grouped_tensor(
+        mode: Mode, count: usize, logical_shape: Shape,
+    ) -> GroupHandle {
         let shape = logical_shape.checked("logical_shape")?;
         if count == 0 {
             return Err(Error::value("count", count, "a group needs at least one member"));
@@ -61,36 +63,28 @@ twins! {
         Ok(Handle::create(Group::new(mode, count, shape)))
     }
 
-    fn destroy_grouped_tensor(tensor: GroupHandle) {
-        tensor.destroy("tensor")
+    fn nvte_destroy_grouped_tensor | mxcast_destroy_grouped_tensor(tensor: GroupHandle) {
+        // SAFETY: no other call uses a handle that the caller destroys.
+        unsafe { tensor.destroy("tensor") }
     }
 
-    fn set_grouped_tensor_param(
-        tensor: GroupHandle,
-        param: c_int,
-        buffer: *const c_void,
-        size: usize,
+    fn nvte_set_grouped_tensor_param | mxcast_set_grouped_tensor_param(
+        tensor: GroupHandle, param: c_int, buffer: *const c_void, size: usize,
     ) {
-        // SAFETY: the caller's buffer has `size` bytes.
-        let payload = unsafe { Payload::new(buffer, size) };
-        tensor.update("tensor", |group| {
-            match param {
-                FIRST_DIMS => group.first_dims = integers("kNVTEGroupedFirstDims", &payload)?,
-                LAST_DIMS => group.last_dims = integers("kNVTEGroupedLastDims", &payload)?,
-                OFFSETS => group.offsets = integers("kNVTEGroupedTensorOffsets", &payload)?,
-                SWIZZLED => group.parts.swizzled = payload.flag()?,
-                _ => group.parts.set_buffer(param, || payload.read())?,
-            }
-            Ok(())
-        })
+        // SAFETY: the caller's buffer has `size` bytes, and no other call uses the handle.
+        let (payload, group) = unsafe { (Payload::new(buffer, size), tensor.get_mut("tensor")?) };
+        match param {
+            FIRST_DIMS => group.first_dims = integers("kNVTEGroupedFirstDims", &payload)?,
+            LAST_DIMS => group.last_dims = integers("kNVTEGroupedLastDims", &payload)?,
+            OFFSETS => group.offsets = integers("kNVTEGroupedTensorOffsets", &payload)?,
+            SWIZZLED => group.parts.swizzled = payload.flag()?,
+            _ => group.parts.set_buffer(param, || payload.read())?,
+        }
+        Ok(())
     }
 
-    fn get_grouped_tensor_param(
-        tensor: GroupHandle,
-        param: c_int,
-        buffer: *mut c_void,
-        size: usize,
-        written: Written,
+    fn nvte_get_grouped_tensor_param | mxcast_get_grouped_tensor_param(
+        tensor: GroupHandle, param: c_int, buffer: *mut c_void, size: usize, written: Written,
     ) {
         let group = tensor.get_or_default("tensor")?;
         // SAFETY: the caller's buffer has room for `size` bytes.
@@ -104,19 +98,25 @@ twins! {
         }
     }
 
-    fn grouped_tensor_num_tensors(tensor: GroupHandle) -> usize {
+    fn nvte_grouped_tensor_num_tensors | mxcast_grouped_tensor_num_tensors(
+        tensor: GroupHandle,
+    ) -> usize {
         Ok(tensor.get_or_default("tensor")?.count)
     }
 
-    fn grouped_tensor_type(tensor: GroupHandle) -> TypeCode {
+    fn nvte_grouped_tensor_type | mxcast_grouped_tensor_type(tensor: GroupHandle) -> TypeCode {
         Ok(tensor.get_or_default("tensor")?.parts.dtype())
     }
 
-    fn grouped_tensor_scaling_mode(tensor: GroupHandle) -> Mode {
+    fn nvte_grouped_tensor_scaling_mode | mxcast_grouped_tensor_scaling_mode(
+        tensor: GroupHandle,
+    ) -> Mode {
         Ok(tensor.get_or_default("tensor")?.parts.mode)
     }
 
-    fn get_grouped_tensor_logical_shape(tensor: GroupHandle) -> Shape {
+    fn nvte_get_grouped_tensor_logical_shape | mxcast_get_grouped_tensor_logical_shape(
+        tensor: GroupHandle,
+    ) -> Shape {
         Ok(tensor.get_or_default("tensor")?.shape)
     }
 }

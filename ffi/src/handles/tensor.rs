@@ -158,18 +158,24 @@ struct Pack {
 }
 
 /// Destroys all of `tensors`, or none if one is not valid.
-fn destroy_all(tensors: &[TensorHandle]) -> Result<()> {
+///
+/// # Safety
+/// As for [`Handle::destroy`].
+unsafe fn destroy_all(tensors: &[TensorHandle]) -> Result<()> {
     let numbered = || tensors.iter().enumerate();
     numbered().try_for_each(|(i, t)| t.get_or_default(format_args!("tensors[{i}]")).map(drop))?;
-    numbered().try_for_each(|(i, t)| t.destroy(format_args!("tensors[{i}]")))
+    // SAFETY: passed on from the caller.
+    numbered().try_for_each(|(i, t)| unsafe { t.destroy(format_args!("tensors[{i}]")) })
 }
 
-twins! {
-    fn create_tensor(mode: Mode) -> TensorHandle {
+c_functions! {
+    fn nvte_create_tensor | mxcast_create_tensor(mode: Mode) -> TensorHandle {
         Ok(Handle::create(Parts::new(mode)))
     }
 
-    fn create_tensors(mode: Mode, tensors: *mut TensorHandle, count: usize) {
+    fn nvte_create_tensors | mxcast_create_tensors(
+        mode: Mode, tensors: *mut TensorHandle, count: usize,
+    ) {
         let tensors = array_start("tensors", tensors, count)?;
         for index in 0..count {
             // SAFETY: the caller's array has room for `count` handles.
@@ -178,27 +184,29 @@ twins! {
         Ok(())
     }
 
-    fn destroy_tensor(tensor: TensorHandle) {
-        tensor.destroy("tensor")
+    fn nvte_destroy_tensor | mxcast_destroy_tensor(tensor: TensorHandle) {
+        // SAFETY: no other call uses a handle that the caller destroys.
+        unsafe { tensor.destroy("tensor") }
     }
 
-    fn destroy_tensors(tensors: *const TensorHandle, count: usize) {
+    fn nvte_destroy_tensors | mxcast_destroy_tensors(tensors: *const TensorHandle, count: usize) {
         let count = if tensors.is_null() { 0 } else { count };
-        // SAFETY: the caller's array has `count` handles.
-        destroy_all(unsafe { array("tensors", tensors, count)? })
+        // SAFETY: the caller's array has `count` handles, which no other call uses.
+        unsafe { destroy_all(array("tensors", tensors, count)?) }
     }
 
-    fn tensor_pack_create(pack: Option<&mut Pack>) {
+    fn nvte_tensor_pack_create | mxcast_tensor_pack_create(pack: Option<&mut Pack>) {
         let tensors = &mut required("pack", pack)?.tensors;
         tensors.fill_with(|| Handle::create(Parts::new(Mode::UNQUANTIZED)));
         Ok(())
     }
 
-    fn tensor_pack_destroy(pack: Option<&Pack>) {
-        pack.map_or(Ok(()), |pack| destroy_all(&pack.tensors))
+    fn nvte_tensor_pack_destroy | mxcast_tensor_pack_destroy(pack: Option<&Pack>) {
+        // SAFETY: no other call uses a handle that the caller destroys.
+        pack.map_or(Ok(()), |pack| unsafe { destroy_all(&pack.tensors) })
     }
 
-    fn make_shape(sizes: *const usize, ndim: usize) -> Shape {
+    fn nvte_make_shape | mxcast_make_shape(sizes: *const usize, ndim: usize) -> Shape {
         let mut shape = Shape::zeros("ndim", ndim)?;
         if !sizes.is_null() {
             // SAFETY: the caller's array has `ndim` sizes.
@@ -207,26 +215,22 @@ twins! {
         Ok(shape)
     }
 
-    fn set_tensor_param_v2(tensor: TensorHandle, param: c_int, buffer: *const c_void, size: usize) {
-        // SAFETY: the caller's buffer has `size` bytes.
-        let payload = unsafe { Payload::new(buffer, size) };
-        tensor.update("tensor", |parts| {
-            match param {
-                SWIZZLED => parts.swizzled = payload.flag()?,
-                ROW_SCALED => parts.row_scaled = payload.flag()?,
-                SCALE_BOUND => parts.scale_bound = checked_scale_bound(payload.read()?)?,
-                _ => parts.set_buffer(param, || payload.read())?,
-            }
-            Ok(())
-        })
+    fn nvte_set_tensor_param_v2 | mxcast_set_tensor_param_v2(
+        tensor: TensorHandle, param: c_int, buffer: *const c_void, size: usize,
+    ) {
+        // SAFETY: the caller's buffer has `size` bytes, and no other call uses the handle.
+        let (payload, parts) = unsafe { (Payload::new(buffer, size), tensor.get_mut("tensor")?) };
+        match param {
+            SWIZZLED => parts.swizzled = payload.flag()?,
+            ROW_SCALED => parts.row_scaled = payload.flag()?,
+            SCALE_BOUND => parts.scale_bound = checked_scale_bound(payload.read()?)?,
+            _ => parts.set_buffer(param, || payload.read())?,
+        }
+        Ok(())
     }
 
-    fn get_tensor_param_v2(
-        tensor: TensorHandle,
-        param: c_int,
-        buffer: *mut c_void,
-        size: usize,
-        written: Written,
+    fn nvte_get_tensor_param_v2 | mxcast_get_tensor_param_v2(
+        tensor: TensorHandle, param: c_int, buffer: *mut c_void, size: usize, written: Written,
     ) {
         let parts = tensor.get_or_default("tensor")?;
         // SAFETY: the caller's buffer has room for `size` bytes.
@@ -239,67 +243,76 @@ twins! {
         }
     }
 
-    fn set_tensor_param(tensor: Option<&TensorHandle>, param: c_int, value: Option<&Buffer>) {
+    fn nvte_set_tensor_param | mxcast_set_tensor_param(
+        tensor: Option<&TensorHandle>, param: c_int, value: Option<&Buffer>,
+    ) {
         let value = || required("value", value).copied();
-        required("tensor", tensor)?.update("*tensor", |parts| parts.set_buffer(param, value))
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { required("tensor", tensor)?.get_mut("*tensor")? }.set_buffer(param, value)
     }
 
-    fn get_tensor_param(tensor: TensorHandle, param: c_int) -> Buffer {
+    fn nvte_get_tensor_param | mxcast_get_tensor_param(
+        tensor: TensorHandle, param: c_int,
+    ) -> Buffer {
         tensor.get_or_default("tensor")?.buffer(param).copied()
     }
 
-    fn tensor_data(tensor: TensorHandle) -> *mut c_void {
+    fn nvte_tensor_data | mxcast_tensor_data(tensor: TensorHandle) -> *mut c_void {
         Ok(tensor.get_or_default("tensor")?[Slot::RowwiseData].data)
     }
 
-    fn tensor_columnwise_data(tensor: TensorHandle) -> *mut c_void {
+    fn nvte_tensor_columnwise_data | mxcast_tensor_columnwise_data(
+        tensor: TensorHandle,
+    ) -> *mut c_void {
         Ok(tensor.get_or_default("tensor")?[Slot::ColumnwiseData].data)
     }
 
-    fn tensor_amax(tensor: TensorHandle) -> *mut c_void {
+    fn nvte_tensor_amax | mxcast_tensor_amax(tensor: TensorHandle) -> *mut c_void {
         tensor.get_or_default("tensor")?.float_pointer(Slot::Amax)
     }
 
-    fn tensor_scale(tensor: TensorHandle) -> *mut c_void {
+    fn nvte_tensor_scale | mxcast_tensor_scale(tensor: TensorHandle) -> *mut c_void {
         tensor.get_or_default("tensor")?.float_pointer(Slot::Scale)
     }
 
-    fn tensor_scale_inv(tensor: TensorHandle) -> *mut c_void {
+    fn nvte_tensor_scale_inv | mxcast_tensor_scale_inv(tensor: TensorHandle) -> *mut c_void {
         Ok(tensor.get_or_default("tensor")?[Slot::RowwiseScaleInv].data)
     }
 
-    fn tensor_shape(tensor: TensorHandle) -> Shape {
+    fn nvte_tensor_shape | mxcast_tensor_shape(tensor: TensorHandle) -> Shape {
         Ok(tensor.get("tensor")?.shape())
     }
 
-    fn tensor_columnwise_shape(tensor: TensorHandle) -> Shape {
+    fn nvte_tensor_columnwise_shape | mxcast_tensor_columnwise_shape(
+        tensor: TensorHandle,
+    ) -> Shape {
         Ok(tensor.get("tensor")?[Slot::ColumnwiseData].shape)
     }
 
-    fn tensor_scale_inv_shape(tensor: TensorHandle) -> Shape {
+    fn nvte_tensor_scale_inv_shape | mxcast_tensor_scale_inv_shape(tensor: TensorHandle) -> Shape {
         Ok(tensor.get_or_default("tensor")?[Slot::RowwiseScaleInv].shape)
     }
 
-    fn tensor_ndims(tensor: TensorHandle) -> usize {
+    fn nvte_tensor_ndims | mxcast_tensor_ndims(tensor: TensorHandle) -> usize {
         Ok(tensor.get("tensor")?.shape().sizes().len())
     }
 
-    fn tensor_numel(tensor: TensorHandle) -> usize {
+    fn nvte_tensor_numel | mxcast_tensor_numel(tensor: TensorHandle) -> usize {
         Ok(tensor.get("tensor")?.shape().len())
     }
 
-    fn tensor_size(tensor: TensorHandle, dim: usize) -> usize {
+    fn nvte_tensor_size | mxcast_tensor_size(tensor: TensorHandle, dim: usize) -> usize {
         let shape = tensor.get("tensor")?.shape();
         let missing = || Error::value("dim", dim, format_args!("the shape is {:?}", shape.sizes()));
         shape.sizes().get(dim).copied().ok_or_else(missing)
     }
 
-    fn tensor_size_bytes(tensor: TensorHandle) -> usize {
+    fn nvte_tensor_size_bytes | mxcast_tensor_size_bytes(tensor: TensorHandle) -> usize {
         let parts = tensor.get_or_default("tensor")?;
         Ok(parts.shape().len().saturating_mul(parts.bits()?) / 8)
     }
 
-    fn tensor_element_size(tensor: TensorHandle) -> usize {
+    fn nvte_tensor_element_size | mxcast_tensor_element_size(tensor: TensorHandle) -> usize {
         let parts = tensor.get_or_default("tensor")?;
         match parts.bits()? {
             ..8 => Err(Error::dtype("tensor", parts.dtype(), "ask for its element size in bits")),
@@ -307,15 +320,17 @@ twins! {
         }
     }
 
-    fn tensor_element_size_bits(tensor: TensorHandle) -> usize {
+    fn nvte_tensor_element_size_bits | mxcast_tensor_element_size_bits(
+        tensor: TensorHandle,
+    ) -> usize {
         tensor.get_or_default("tensor")?.bits()
     }
 
-    fn tensor_type(tensor: TensorHandle) -> TypeCode {
+    fn nvte_tensor_type | mxcast_tensor_type(tensor: TensorHandle) -> TypeCode {
         Ok(tensor.get_or_default("tensor")?.dtype())
     }
 
-    fn tensor_scaling_mode(tensor: TensorHandle) -> Mode {
+    fn nvte_tensor_scaling_mode | mxcast_tensor_scaling_mode(tensor: TensorHandle) -> Mode {
         Ok(tensor.get_or_default("tensor")?.mode)
     }
 }

@@ -2,7 +2,7 @@
 
 use mxcast::{
     Activate, Activation, ActivationParameters, Amax, Buffers, DBias, Error, Format, Input,
-    Quantize, Recipe, Result, Rng, Tensor,
+    Quantize, Recipe, Request, Result, Rng, Tensor,
 };
 use mxcast_core::Scaling;
 
@@ -11,6 +11,9 @@ use super::rotation::rotate_by;
 use super::{Memory, Operand, Roles, run, run_all};
 use crate::handles::{CastOptions, ConfigHandle, Slot, TensorHandle};
 use crate::types::{Mode, RawStream};
+
+/// What the workspace needs, if the call only asked for that. `None` means that it ran.
+type WorkspaceShape = Option<[usize; 2]>;
 
 /// A cast of a tensor or a group. The output's mode, buffers and flags say what it becomes.
 pub struct Cast {
@@ -88,8 +91,17 @@ impl Cast {
     }
 
     /// Runs it or, if its workspace has no memory yet, says how much that needs.
-    #[inline(never)]
+    #[inline]
     pub fn run(&self, stream: RawStream) -> Result<()> {
+        if let (Some(shape), Some((_, workspace))) = (self.run_or_measure(stream)?, self.dbias) {
+            // SAFETY: the caller lets this call change the workspace, and it reads no tensor again.
+            unsafe { workspace.get_mut("workspace")? }.describe_workspace(shape);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_or_measure(&self, stream: RawStream) -> Result<WorkspaceShape> {
         if self.output.parts.mode == Mode::UNQUANTIZED {
             return self.store_unquantized(stream);
         }
@@ -97,18 +109,15 @@ impl Cast {
         if output.is_tall() {
             return self.quantize_tall(&output, stream);
         }
-        // A request is large, so on this path it is built where it is used.
+        // This is `Memory::settle`, spelled out so that the large request is never moved.
         let memory = &mut Memory::default();
         let mut request =
             Quantize::new(self.input.values(memory)?, output.recipe, Buffers::default());
         self.complete(&mut request, &output, memory)?;
-        if !memory.is_settled() {
+        if memory.take_wrong_guess() {
             request = self.quantize(&output, memory)?;
         }
-        match self.unanswered_query(request.dbias.is_some()) {
-            Some(workspace) => self.answer(workspace, &request),
-            None => run(&request, &self.roles(), stream),
-        }
+        self.submit(&request, request.dbias.is_some(), stream)
     }
 
     /// Runs casts to block-scaled formats, or none of them if one is not valid.
@@ -213,32 +222,23 @@ impl Cast {
         Ok(())
     }
 
-    /// Casts a group as one matrix. Its amaxes and sums are per member, so they take a second pass.
+    /// Casts a group that TransformerEngine [treats as one matrix](Quantized::is_tall).
     #[cold]
-    fn quantize_tall(&self, output: &Quantized, stream: RawStream) -> Result<()> {
-        let mut cast = Memory::settle(|memory| self.quantize(output, memory))?;
-        let mut totals = Activate::new(cast.input, None);
-        (totals.amax, totals.dbias) = (cast.output.amax.take(), cast.dbias.take());
-        cast.input.groups = None;
-        if totals.amax.is_some() && (cast.noop.is_some() || self.config.compute_amax) {
-            let first =
-                if cast.noop.is_some() { "the noop tensor" } else { "mxcast_set_compute_amax" };
-            let reason =
-                "the amaxes of members whose rows are no multiple of 128 can only be raised";
-            return Err(Error::conflict(first, self.output.label(Slot::Amax), reason));
-        }
-        let roles = self.roles();
+    fn quantize_tall(&self, output: &Quantized, stream: RawStream) -> Result<WorkspaceShape> {
+        let (request, roles) =
+            (Memory::settle(|memory| self.quantize(output, memory))?, self.roles());
+        let (totals, cast) = request.as_one_matrix().map_err(|refusal| roles.spell(refusal))?;
         roles.plan(&cast)?;
-        if let Some(workspace) = self.unanswered_query(totals.dbias.is_some()) {
-            return self.answer(workspace, &totals);
+        if totals.amax.is_some() || self.dbias.is_some() {
+            let workspace = self.submit(&totals, totals.dbias.is_some(), stream)?;
+            if workspace.is_some() {
+                return Ok(workspace);
+            }
         }
-        if totals.amax.is_some() || totals.dbias.is_some() {
-            run(&totals, &roles, stream)?;
-        }
-        run(&cast, &roles, stream)
+        run(&cast, &roles, stream).map(|()| None)
     }
 
-    fn store_unquantized(&self, stream: RawStream) -> Result<()> {
+    fn store_unquantized(&self, stream: RawStream) -> Result<WorkspaceShape> {
         let options = [
             ("columnwise data", self.output.has(Slot::ColumnwiseData)),
             ("the noop tensor", self.noop_flag()?.is_some()),
@@ -258,10 +258,7 @@ impl Cast {
             request.dbias = self.sums(&request.input, memory)?;
             Ok(request)
         })?;
-        match self.unanswered_query(request.dbias.is_some()) {
-            Some(workspace) => self.answer(workspace, &request),
-            None => run(&request, &self.roles(), stream),
-        }
+        self.submit(&request, request.dbias.is_some(), stream)
     }
 
     /// The dbias of `input`, unless the call has none or only asks for its workspace.
@@ -278,23 +275,18 @@ impl Cast {
         Ok(Some(DBias::new(output, workspace.view(Slot::RowwiseData, memory)?)))
     }
 
-    /// The workspace of a call that wants sums, but was given no room for them.
-    #[inline]
-    fn unanswered_query(&self, has_sums: bool) -> Option<TensorHandle> {
-        self.dbias.as_ref().filter(|_| !has_sums).map(|&(_, workspace)| workspace)
-    }
-
-    /// Validates `request`, and describes the workspace that its sums need.
-    fn answer<'a>(
+    /// Runs `request`. If the call wants sums and had no room for them, it is only validated.
+    #[inline(always)]
+    fn submit<'a>(
         &self,
-        workspace: TensorHandle,
-        request: &impl mxcast::Request<'a>,
-    ) -> Result<()> {
+        request: &impl Request<'a>,
+        has_sums: bool,
+        stream: RawStream,
+    ) -> Result<WorkspaceShape> {
+        if self.dbias.is_none() || has_sums {
+            return run(request, &self.roles(), stream).map(|()| None);
+        }
         self.roles().plan(request)?;
-        let shape = request.input().map(Input::dbias_workspace_shape).unwrap_or_default();
-        workspace.update("workspace", |parts| {
-            parts.describe_workspace(shape);
-            Ok(())
-        })
+        Ok(request.input().map(Input::dbias_workspace_shape))
     }
 }

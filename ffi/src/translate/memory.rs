@@ -8,8 +8,10 @@ use mxcast_cuda::{Location, current_device, locate};
 
 use crate::types::{Buffer, product};
 
-/// Makes the views of one call. Pinned and managed memory joins the GPU of the call's device
-/// memory or, if there is none, the current one.
+/// Makes the views of one call.
+///
+/// Every GPU can reach pinned and managed memory, so it counts as being on the GPU that holds the
+/// call's other tensors. Until one of those is seen, the current GPU is a guess.
 #[derive(Default)]
 pub struct Memory {
     /// The GPU of the first device memory.
@@ -19,22 +21,23 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Calls `build`, and once more if device memory turned up after a wrong guess.
+    /// Calls `build` to make the views, and again if it has put one on the wrong GPU.
     #[inline]
     pub fn settle<T>(mut build: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let mut memory = Self::default();
         loop {
             let built = build(&mut memory);
-            if memory.is_settled() {
+            if !memory.take_wrong_guess() {
                 return built;
             }
         }
     }
 
-    /// Whether the views so far can stand. If not, views that are made again can.
+    /// Whether a view was put on a guessed GPU, and a later tensor proved to be on another. The
+    /// caller must then make its views again; the right GPU is known by then.
     #[inline]
-    pub fn is_settled(&mut self) -> bool {
-        self.guess.take().zip(self.owner).is_none_or(|(guess, owner)| guess == owner)
+    pub fn take_wrong_guess(&mut self) -> bool {
+        self.guess.take().zip(self.owner).is_some_and(|(guess, owner)| guess != owner)
     }
 
     #[inline(never)]

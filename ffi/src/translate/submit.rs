@@ -17,8 +17,9 @@ pub struct Roles<'a> {
 }
 
 /// The core's options, as C spells them.
-const OPTIONS: [(&str, &str); 7] = [
+const OPTIONS: [(&str, &str); 8] = [
     ("noop", "the noop tensor"),
+    ("compute_amax", "mxcast_set_compute_amax"),
     ("rng", "kNVTEQuantizationConfigRNGState"),
     ("four_over_six", "kNVTEQuantizationConfigNVFP44Over6Mode"),
     ("block_2d", "kNVTEQuantizationConfigNVFP42DQuantization"),

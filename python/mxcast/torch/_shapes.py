@@ -1,7 +1,8 @@
 """The shapes of a cast's results, for sizes that may be symbolic.
 
 The library works these out for plain integers only, so the arithmetic is repeated here, and
-`torch.library.opcheck` holds the two together. Which results exist is still the library's word.
+`torch.library.opcheck` holds the two together. Its constants, and which results exist, come from
+the library.
 """
 
 from collections.abc import Sequence
@@ -11,10 +12,15 @@ import torch
 
 from .._frameworks._torch import FRAMEWORK
 from .._groups import NO_GROUPING, matrix
-from .._options import Storage, checked, resolve_storage
+from .._options import Storage, bind, checked, resolve_storage
 from .._plan import make_plan
 
-TILE_LINES, TILE_BLOCKS = 128, 4
+TILE_LINES: int
+TILE_BLOCKS: int
+TILE_LINES, TILE_BLOCKS, *_FORMATS = bind("geometry")()
+# Plain dictionaries with plain keys, which torch.compile can trace.
+_BLOCK_SIZES: dict[str, int] = {"".join(name): block for name, block, _ in _FORMATS}
+_ELEMENT_BITS: dict[str, int] = {"".join(name): bits for name, _, bits in _FORMATS}
 
 
 class Traits(NamedTuple):
@@ -38,11 +44,12 @@ def traits(format: str, options: dict[str, Any]) -> Traits:
 
 
 def block_size(format: str) -> int:
-    return 16 if format == "nvfp4" else 32
+    return _BLOCK_SIZES[format]
 
 
 def is_fp4(format: str) -> bool:
-    return format.endswith("fp4")
+    """Whether two elements share a byte. A name that is no format is refused by the cast."""
+    return _ELEMENT_BITS.get(format) == 4
 
 
 def value_shape(x: torch.Tensor, halved: bool) -> tuple[int, ...]:

@@ -1,9 +1,11 @@
 //! What a pass reads: a tensor, the activation fused into it, and its division into members.
 
+use super::Groups;
 use super::operands::{Access, Operands, float_of};
-use crate::groups::{Extent, GRANULE, Split};
-use crate::job::{self, Job, Matrix, Pass, Plan, Source, Stage, SumBias};
-use crate::{Activation, ActivationParameters, Checked, DType, Device, Float, Refusal, Tensor};
+use crate::groups::Split;
+use crate::job::{Job, Matrix, Pass, Plan, Source, Stage, SumBias};
+use crate::shapes::InputShape;
+use crate::{Activation, ActivationParameters, Checked, DType, Float, Refusal, Tensor};
 
 /// The values that a call works on.
 #[derive(Clone, Copy, Debug)]
@@ -39,23 +41,26 @@ impl Input<'_> {
     /// The rows and columns of the values. A gated forward pass halves the columns of `x`.
     #[inline]
     pub fn matrix(&self) -> (usize, usize) {
-        let (rows, cols) = self.x.matrix();
-        (rows, if self.is_gated() && self.grad.is_none() { cols / 2 } else { cols })
+        let values = self.shape().values();
+        (values.rows, values.cols)
     }
 
     /// The shape of the float32 workspace that a [`DBias`] of these values needs.
     pub fn dbias_workspace_shape(&self) -> [usize; 2] {
-        let (rows, cols) = self.matrix();
-        let chunk_rows =
-            job::chunk_rows(self.activation.filter(|_| self.grad.is_some()), self.groups.is_some());
-        let members = self
-            .groups
-            .filter(|groups| groups.rows.is_none())
-            .map_or(1, |groups| groups.count.max(1));
-        // Each member of a group starts on a whole granule.
-        let padding = if self.groups.is_some() { GRANULE } else { chunk_rows };
-        let chunks = (rows / members).div_ceil(padding) * (padding / chunk_rows);
-        [members.saturating_mul(chunks), cols]
+        self.shape().dbias_workspace()
+    }
+
+    /// What the shapes of results depend on.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn shape(&self) -> InputShape {
+        let split = self.groups.as_ref().map(|groups| Split {
+            count: groups.count,
+            rows: groups.rows.map(drop),
+            cols: groups.cols.map(drop),
+        });
+        let (matrix, backward) = (self.x.matrix(), self.grad.is_some());
+        InputShape { matrix, activation: self.activation, backward, split }
     }
 
     /// Whether `tensor`, which is `x` or `grad`, must be copied into row-major order first.
@@ -159,88 +164,6 @@ impl Input<'_> {
             return Err(Refusal::shape("grad", grad.shape(), rule));
         }
         self.rows_of("grad", grad, operands)
-    }
-}
-
-/// Matrices that lie back to back in one tensor, which is their capacity: what follows the last
-/// member is left alone.
-///
-/// A size that varies is a multiple of 128, or zero. Sizes on the CPU are checked. Sizes on a GPU
-/// are never read by the host; wrong ones give meaningless output, but no access out of bounds.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Groups<'a> {
-    /// The number of members.
-    pub count: usize,
-    /// The rows of each member, as int64 or int32, if they vary.
-    pub rows: Option<Tensor<'a>>,
-    /// The columns of each member, if they vary. Each member is then contiguous by itself.
-    pub cols: Option<Tensor<'a>>,
-}
-
-impl<'a> Groups<'a> {
-    /// `count` members of one shape.
-    pub fn uniform(count: usize) -> Self {
-        Self { count, rows: None, cols: None }
-    }
-
-    /// Members with these numbers of rows.
-    pub fn by_rows(rows: Tensor<'a>) -> Self {
-        Self { count: rows.len(), rows: Some(rows), cols: None }
-    }
-
-    /// Checks `groups` as the division of a `rows` x `cols` tensor. Sizes on a GPU are not read.
-    #[doc(hidden)]
-    pub fn checked_extent(groups: &Option<Self>, rows: usize, cols: usize) -> Checked<Extent> {
-        Self::extent(groups, rows, cols, &mut Operands::new())
-    }
-
-    #[inline]
-    pub(super) fn extent(
-        groups: &Option<Self>,
-        rows: usize,
-        cols: usize,
-        operands: &mut Operands,
-    ) -> Checked<Extent> {
-        match groups {
-            None => Ok(Extent { rows, cols, split: None }),
-            Some(groups) => groups.divide(rows, cols, operands),
-        }
-    }
-
-    fn divide(&self, rows: usize, cols: usize, operands: &mut Operands) -> Checked<Extent> {
-        const MOST_MEMBERS: usize = 65535;
-        let count = self.count;
-        if !(1..=MOST_MEMBERS).contains(&count) {
-            let rule = format_args!("a group has 1 to {MOST_MEMBERS} members");
-            return Err(Refusal::value("the length of `group_sizes`", count, rule));
-        }
-        let mut sizes = |name, sizes: &Option<Tensor>| {
-            sizes
-                .as_ref()
-                .map(|sizes| operands.integers(name, sizes, count, Access::Read))
-                .transpose()
-        };
-        let split = Split {
-            count,
-            rows: sizes("group_sizes", &self.rows)?,
-            cols: sizes("group_columns", &self.cols)?,
-        };
-        let multiple = match (split.rows, split.cols) {
-            (None, None) => count,
-            (None, Some(_)) => GRANULE,
-            (Some(_), _) => 1,
-        };
-        if !rows.is_multiple_of(multiple) {
-            let rule = format_args!("its rows must be a multiple of {multiple}");
-            return Err(Refusal::shape("the grouped tensor", &[rows, cols], rule));
-        }
-        let extent = Extent { rows, cols, split: Some(split) };
-        if operands.device() == Some(Device::Cpu) {
-            // SAFETY: the sizes were just claimed, on the CPU.
-            unsafe { extent.try_members() }.try_for_each(|member| member.map(drop))?;
-        }
-        Ok(extent)
     }
 }
 

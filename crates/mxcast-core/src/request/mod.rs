@@ -3,18 +3,22 @@
 //! Build a request with its `new`, then set the optional fields. A refusal uses the names that
 //! Python gives the arguments.
 
+mod amax;
 mod buffers;
 mod dequantize;
+mod groups;
 mod input;
 mod operands;
 mod quantize;
 mod unquantized;
 mod utility;
 
+pub use amax::{Amax, AmaxValue};
 pub use buffers::Buffers;
 pub use dequantize::{Dequantize, Swizzle};
-pub use input::{DBias, Groups, Input};
-pub use quantize::{Amax, AmaxValue, Quantize, Rng};
+pub use groups::Groups;
+pub use input::{DBias, Input};
+pub use quantize::{Quantize, Rng};
 pub use unquantized::{Activate, ComputeAmax, Hadamard};
 pub use utility::{RunningSums, Store, Zero};
 

@@ -2,10 +2,10 @@
 
 use std::ptr;
 
-use super::operands::{Access, Operands, required};
-use super::unquantized::{check_rotatable, plan_amax};
-use super::{Buffers, DBias, Input, Request, has_input};
-use crate::job::{Blocks, Clear, GlobalAmax, Job, Pass, Plan, RngState, Side, Sink, Source, Stage};
+use super::operands::{Access, Operands};
+use super::unquantized::check_rotatable;
+use super::{Activate, Amax, Buffers, DBias, Input, Request, has_input};
+use crate::job::{Blocks, Job, Pass, Plan, RngState, Side, Sink, Source, Stage};
 use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
 
 /// Casts values to a block-scaled format.
@@ -30,35 +30,6 @@ pub struct Quantize<'a> {
     pub dbias: Option<DBias<'a>>,
     /// One float32 that is read when the cast runs. If it is 1, nothing is written.
     pub noop: Option<Tensor<'a>>,
-}
-
-/// The role of the amax, the largest magnitude among the values.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub enum Amax<'a> {
-    /// Compute it into the output's amax, which the MX formats may leave out.
-    #[default]
-    Compute,
-    /// TransformerEngine's way. NVFP4 reads the output's amax, and has a tensor scale of 1 without
-    /// one. The MX formats raise it. Row-scaled NVFP4 computes it.
-    InPlace,
-    /// NVFP4: use this, and copy it to the output's amax.
-    Given {
-        /// The amax.
-        rowwise: AmaxValue<'a>,
-        /// The amax of the columnwise copy, if it differs.
-        columnwise: Option<AmaxValue<'a>>,
-    },
-}
-
-/// An amax that the caller supplies.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum AmaxValue<'a> {
-    /// One number for all members.
-    Number(f32),
-    /// One float32 per member, on the input's device.
-    Tensor(Tensor<'a>),
 }
 
 /// The seed and offset of stochastic rounding. They are read and never advanced.
@@ -151,140 +122,22 @@ impl<'a> Quantize<'a> {
         Ok(operands.array("hadamard_matrix", matrix, DType::BF16, 16 * 16, Access::Read)?)
     }
 
-    /// A format with no tensor scale needs no amax, but its cast finds one if the output has room.
-    #[inline(always)]
-    fn track_amax(&self, pass: &mut Pass, operands: &mut Operands, plan: &mut Plan) -> Checked {
-        let count = pass.source.extent.count();
-        pass.amax[0] = operands.floats("amax", &self.output.amax, count, Access::Write)?;
-        match self.amax {
-            Amax::Given { .. } => return Err(self.recipe.needs_tensor_scale("amax")),
-            Amax::Compute if !pass.amax[0].is_null() => {
-                let ranges =
-                    [(pass.amax[0].cast(), count * size_of::<f32>()), (ptr::null_mut(), 0)];
-                plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: pass.noop }));
-            }
-            _ => {}
+    /// Casts a group as if it were one matrix, so that its scales are not padded member by member.
+    ///
+    /// Amaxes and column sums are still per member. They move to the first of the two requests,
+    /// which need not run if it has neither.
+    #[doc(hidden)]
+    pub fn as_one_matrix(mut self) -> Checked<(Activate<'a>, Self)> {
+        let mut totals = Activate::new(self.input, None);
+        (totals.amax, totals.dbias) = (self.output.amax.take(), self.dbias.take());
+        self.input.groups = None;
+        if totals.amax.is_some() && (self.noop.is_some() || matches!(self.amax, Amax::Compute)) {
+            let option = if self.noop.is_some() { "noop" } else { "compute_amax" };
+            let reason =
+                "the amaxes of members whose rows are no multiple of 128 can only be raised";
+            return Err(Refusal::conflict(option, "amax", reason));
         }
-        Ok(())
-    }
-
-    /// Points each copy at the amax that gives its tensor scale, and plans the pass that finds it.
-    #[inline]
-    fn plan_tensor_scale(
-        &self,
-        pass: &Pass,
-        blocks: &mut Blocks,
-        operands: &mut Operands,
-        plan: &mut Plan,
-    ) -> Checked {
-        let Self { recipe, output, .. } = self;
-        if let Amax::Given { rowwise, columnwise } = &self.amax {
-            return self.use_given_amax(
-                [Some(rowwise), columnwise.as_ref()],
-                pass,
-                blocks,
-                operands,
-            );
-        }
-        let computes = recipe.row_scaled || matches!(self.amax, Amax::Compute);
-        let access = if computes { Access::Write } else { Access::Read };
-        let mut stored = output.amaxes(recipe.row_scaled, &pass.source.extent, access, operands)?;
-        if computes {
-            let separate = recipe.row_scaled || recipe.hadamard.is_some();
-            if recipe.rowwise || (!separate && output.columnwise_amax.is_none()) {
-                required("amax", &output.amax, "a computed amax")?;
-            }
-            if recipe.columnwise
-                && separate
-                && !pass.source.extent.is_empty()
-                && stored[1].is_null()
-            {
-                return Err(Refusal::value(
-                    "columnwise_amax",
-                    "missing",
-                    "`row_scaled` and `hadamard` need it, apart from `amax`",
-                ));
-            }
-            if recipe.row_scaled && !recipe.columnwise {
-                stored[1] = ptr::null_mut();
-            }
-            plan_amax(
-                Pass::of(pass.source, pass.noop),
-                stored,
-                recipe.row_scaled,
-                recipe.hadamard,
-                Stage::Prepare,
-                plan,
-            );
-        }
-        let columnwise = if stored[1].is_null() { stored[0] } else { stored[1] };
-        for (side, data) in [(&mut blocks.rowwise, stored[0]), (&mut blocks.columnwise, columnwise)]
-        {
-            if let Some(side) = side {
-                side.amax.data = data;
-            }
-        }
-        Ok(())
-    }
-
-    fn use_given_amax(
-        &self,
-        given: [Option<&AmaxValue>; 2],
-        pass: &Pass,
-        blocks: &mut Blocks,
-        operands: &mut Operands,
-    ) -> Checked {
-        let Self { recipe, output, .. } = self;
-        let extent = &pass.source.extent;
-        if recipe.row_scaled {
-            return Err(Refusal::conflict(
-                "amax",
-                "row_scaled",
-                "each row's amax is computed by the cast",
-            ));
-        }
-        if recipe.hadamard.is_some() && recipe.rowwise && given[1].is_none() {
-            let reason = "the rotated copy has an amax of its own; give `columnwise_amax` too";
-            return Err(Refusal::conflict("a single amax", "hadamard", reason));
-        }
-        let mut stored = output.amaxes(false, extent, Access::Write, &mut Operands::new())?;
-        if !recipe.rowwise && stored[1].is_null() {
-            stored.swap(0, 1);
-        }
-        let mut amaxes = [GlobalAmax { data: ptr::null(), value: 0.0 }; 2];
-        for (index, name) in ["amax", "columnwise_amax"].into_iter().enumerate() {
-            match given[index] {
-                None => amaxes[index] = amaxes[0],
-                Some(&AmaxValue::Number(value)) if value < 0.0 => {
-                    return Err(Refusal::value(
-                        name,
-                        value,
-                        "a largest magnitude cannot be negative",
-                    ));
-                }
-                Some(&AmaxValue::Number(value)) => amaxes[index].value = value,
-                Some(&AmaxValue::Tensor(tensor)) => {
-                    amaxes[index].data =
-                        operands.floats(name, &Some(tensor), extent.count(), Access::Read)?;
-                }
-            }
-        }
-        let outputs = [
-            ("the output's amax", &output.amax),
-            ("the output's columnwise_amax", &output.columnwise_amax),
-        ];
-        for (index, side) in [&mut blocks.rowwise, &mut blocks.columnwise].into_iter().enumerate() {
-            let Some(side) = side else { continue };
-            side.amax = amaxes[index];
-            // An amax that is already in its place needs no copy.
-            let place = outputs
-                .iter()
-                .find(|(_, amax)| amax.is_some_and(|amax| amax.data() == stored[index].cast()));
-            if let Some((name, amax)) = place.filter(|_| side.amax.data != stored[index]) {
-                side.record = operands.floats(name, amax, extent.count(), Access::Write)?;
-            }
-        }
-        Ok(())
+        Ok((totals, self))
     }
 }
 

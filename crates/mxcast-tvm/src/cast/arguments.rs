@@ -32,6 +32,11 @@ impl<'a> Arguments<'a> {
         self.next().map(|value| tensor(name, value, "a tensor")).transpose()
     }
 
+    /// A list of integers, or `None`.
+    pub fn list(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok(self.value::<Option<Array<i64>>>(name)?.map(|list| list.iter().collect()))
+    }
+
     /// Three arguments: the number of members, and their rows and columns if those vary.
     #[inline]
     pub fn groups(&mut self) -> Result<Option<Groups<'a>>> {

@@ -8,7 +8,6 @@ mod operations;
 mod options;
 mod process;
 mod shapes;
-mod sizes;
 
 use mxcast::{Error, Result};
 use tvm_ffi::{Any, AnyView, Function, Map, tvm_ffi_dll_export_typed_func as export};
@@ -29,8 +28,9 @@ fn bind(name: tvm_ffi::String, keywords: Map<tvm_ffi::String, Any>) -> tvm_ffi::
         "hadamard" => bound(options, operations::hadamard),
         "storage" => bound(options, shapes::storage),
         "shapes" => bound(options, shapes::shapes),
-        "check_sizes" => bound(options, sizes::check),
-        "store_sizes" => bound(options, sizes::store),
+        "geometry" => bound(options, shapes::geometry),
+        "check_sizes" => bound(options, operations::check_sizes),
+        "store_sizes" => bound(options, operations::store_sizes),
         other => return Err(to_ffi(Error::value("the operation", other, "there is none such"))),
     })
 }

@@ -1,9 +1,10 @@
 //! One function per request. Each reads its arguments in the order that Python passes them.
 
 use mxcast::{
-    Activate, Amax, ComputeAmax, Dequantize, Device, Direction, Error, Hadamard, Input, Quantize,
+    Activate, Amax, ComputeAmax, Dequantize, Device, Direction, Groups, Hadamard, Input, Quantize,
     Recipe, Request, Result, Stream, Swizzle, Tensor,
 };
+use mxcast_core::request::Store;
 use tvm_ffi::DLDeviceType;
 use tvm_ffi_sys::TVMFFIEnvGetStream;
 
@@ -13,19 +14,8 @@ use super::options::Options;
 /// `x, grad, *groups, amax, columnwise_amax, rng, noop; *buffers, dbias, workspace`
 pub(super) fn quantize(options: &Options, arguments: &mut Arguments) -> Result<()> {
     let input = input(options, arguments)?;
-    let amax = match (arguments.amax("amax")?, arguments.amax("columnwise_amax")?) {
-        (None, None) => Amax::Compute,
-        (_, Some(_)) if !options.recipe.columnwise => {
-            return Err(Error::conflict("columnwise_amax", "columnwise=false", "nothing uses it"));
-        }
-        (Some(rowwise), columnwise) => Amax::Given { rowwise, columnwise },
-        (None, Some(only)) if !options.recipe.rowwise => {
-            Amax::Given { rowwise: only, columnwise: None }
-        }
-        (None, Some(_)) => {
-            return Err(Error::value("amax", "missing", "give both amaxes, or neither"));
-        }
-    };
+    let (amax, columnwise_amax) = (arguments.amax("amax")?, arguments.amax("columnwise_amax")?);
+    let amax = Amax::from_arguments(amax, columnwise_amax, &options.recipe)?;
     let (rng, noop) = (arguments.rng()?, arguments.optional("noop")?);
     let mut request = Quantize::new(input, options.recipe, arguments.buffers()?);
     (request.amax, request.rng, request.noop) = (amax, rng, noop);
@@ -83,6 +73,20 @@ pub(super) fn hadamard(options: &Options, arguments: &mut Arguments) -> Result<(
     run(&Hadamard::new(x, arguments.tensor("out")?, mask), &x)
 }
 
+/// `rows, cols, group_sizes, group_columns`
+pub(super) fn check_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> {
+    let (rows, cols) = (arguments.value("rows")?, arguments.value("cols")?);
+    let (sizes, columns) = (arguments.list("group_sizes")?, arguments.list("group_columns")?);
+    Groups::check_lists([sizes.as_deref(), columns.as_deref()], rows, cols)
+}
+
+/// `sizes; out`
+pub(super) fn store_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> {
+    let values = arguments.list("group_sizes")?.unwrap_or_default();
+    let output = arguments.tensor("out")?;
+    run(&Store { values: &values, output }, &output)
+}
+
 #[inline]
 fn input<'a>(options: &Options, arguments: &mut Arguments<'a>) -> Result<Input<'a>> {
     let mut input = Input::from(arguments.tensor("x")?);
@@ -94,7 +98,7 @@ fn input<'a>(options: &Options, arguments: &mut Arguments<'a>) -> Result<Input<'
 
 /// Runs `request` on the stream that the caller's framework has made current on `tensor`'s device.
 #[inline]
-pub(super) fn run<'a>(request: &impl Request<'a>, tensor: &Tensor) -> Result<()> {
+fn run<'a>(request: &impl Request<'a>, tensor: &Tensor) -> Result<()> {
     let stream = match tensor.device() {
         // SAFETY: the look-up has no preconditions, and a stream lives while it is current.
         Device::Cuda(ordinal) => unsafe {

@@ -31,7 +31,7 @@ impl Options {
                 options.set(&name, (&value).into())?;
             }
         }
-        options.check_parameters()?;
+        options.parameters.check_used_by(options.activation)?;
         Ok(options)
     }
 
@@ -57,34 +57,12 @@ impl Options {
             }
             "track_amax" => self.track_amax = typed(name, value)?,
             "activation" => self.activation = Some(named(name, value)?),
-            "limit" => parameters.limit = typed(name, value)?,
-            "alpha" => parameters.alpha = typed(name, value)?,
-            "offset" => parameters.offset = typed(name, value)?,
-            "beta1" => parameters.beta1 = typed(name, value)?,
-            "beta2" => parameters.beta2 = typed(name, value)?,
-            _ => return Err(Error::Type(format!("there is no keyword {name:?}"))),
+            _ => match parameters.get_mut(name) {
+                Some(constant) => *constant = typed(name, value)?,
+                None => return Err(Error::Type(format!("there is no keyword {name:?}"))),
+            },
         }
         Ok(())
-    }
-
-    /// Refuses a constant that the activation would ignore.
-    fn check_parameters(&self) -> Result<()> {
-        let (given, default) = (self.parameters, ActivationParameters::default());
-        let owners = [
-            ("limit", given.limit != default.limit, Activation::ClampedSwiglu),
-            ("alpha", given.alpha != default.alpha, Activation::ClampedSwiglu),
-            ("offset", given.offset != default.offset, Activation::ClampedSwiglu),
-            ("beta1", given.beta1 != default.beta1, Activation::Situglu),
-            ("beta2", given.beta2 != default.beta2, Activation::Situglu),
-        ];
-        match owners.into_iter().find(|&(_, set, owner)| set && self.activation != Some(owner)) {
-            Some((name, _, owner)) => Err(Error::conflict(
-                name,
-                format_args!("activation {}", self.activation.map_or("None", Activation::name)),
-                format_args!("it is a constant of {owner}"),
-            )),
-            None => Ok(()),
-        }
     }
 }
 

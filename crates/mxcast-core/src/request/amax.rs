@@ -1,0 +1,213 @@
+//! Where a cast gets its amax: from a pass of its own, from the output, or from the caller.
+
+use std::ptr;
+
+use super::Quantize;
+use super::operands::{Access, Operands, required};
+use super::unquantized::plan_amax;
+use crate::groups::Extent;
+use crate::job::{Blocks, Clear, GlobalAmax, Job, Pass, Plan, Stage};
+use crate::{Checked, Recipe, Refusal, Tensor};
+
+/// The role of the amax, the largest magnitude among the values.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub enum Amax<'a> {
+    /// Compute it into the output's amax, which the MX formats may leave out.
+    #[default]
+    Compute,
+    /// TransformerEngine's way. NVFP4 reads the output's amax, and has a tensor scale of 1 without
+    /// one. The MX formats raise it. Row-scaled NVFP4 computes it.
+    InPlace,
+    /// NVFP4: use this, and copy it to the output's amax.
+    Given {
+        /// The amax.
+        rowwise: AmaxValue<'a>,
+        /// The amax of the columnwise copy, if it differs.
+        columnwise: Option<AmaxValue<'a>>,
+    },
+}
+
+/// An amax that the caller supplies.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum AmaxValue<'a> {
+    /// One number for all members.
+    Number(f32),
+    /// One float32 per member, on the input's device.
+    Tensor(Tensor<'a>),
+}
+
+impl<'a> Amax<'a> {
+    /// From two optional arguments, one for each copy. With neither, the cast computes its own.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_arguments(
+        amax: Option<AmaxValue<'a>>,
+        columnwise_amax: Option<AmaxValue<'a>>,
+        recipe: &Recipe,
+    ) -> Checked<Self> {
+        match (amax, columnwise_amax) {
+            (None, None) => Ok(Self::Compute),
+            (_, Some(_)) if !recipe.columnwise => {
+                Err(Refusal::conflict("columnwise_amax", "columnwise=false", "nothing uses it"))
+            }
+            (Some(rowwise), columnwise) => Ok(Self::Given { rowwise, columnwise }),
+            (None, Some(only)) if !recipe.rowwise => {
+                Ok(Self::Given { rowwise: only, columnwise: None })
+            }
+            (None, Some(_)) => {
+                Err(Refusal::value("amax", "missing", "give both amaxes, or neither"))
+            }
+        }
+    }
+}
+
+impl AmaxValue<'_> {
+    /// Checks it as the amaxes of `count` members.
+    fn claim(
+        &self,
+        name: &'static str,
+        count: usize,
+        operands: &mut Operands,
+    ) -> Checked<GlobalAmax> {
+        match *self {
+            Self::Number(value) if value < 0.0 => {
+                Err(Refusal::value(name, value, "a largest magnitude cannot be negative"))
+            }
+            Self::Number(value) => Ok(GlobalAmax { data: ptr::null(), value }),
+            Self::Tensor(tensor) => {
+                let data = operands.floats(name, &Some(tensor), count, Access::Read)?;
+                Ok(GlobalAmax { data, value: 0.0 })
+            }
+        }
+    }
+}
+
+impl Quantize<'_> {
+    /// A format with no tensor scale needs no amax, but its cast finds one if the output has room.
+    #[inline(always)]
+    pub(super) fn track_amax(
+        &self,
+        pass: &mut Pass,
+        operands: &mut Operands,
+        plan: &mut Plan,
+    ) -> Checked {
+        let count = pass.source.extent.count();
+        pass.amax[0] = operands.floats("amax", &self.output.amax, count, Access::Write)?;
+        match self.amax {
+            Amax::Given { .. } => return Err(self.recipe.needs_tensor_scale("amax")),
+            Amax::Compute if !pass.amax[0].is_null() => {
+                let ranges =
+                    [(pass.amax[0].cast(), count * size_of::<f32>()), (ptr::null_mut(), 0)];
+                plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: pass.noop }));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Points each copy at the amax that gives its tensor scale, and plans the pass that finds it.
+    #[inline]
+    pub(super) fn plan_tensor_scale(
+        &self,
+        pass: &Pass,
+        blocks: &mut Blocks,
+        operands: &mut Operands,
+        plan: &mut Plan,
+    ) -> Checked {
+        let Self { recipe, output, .. } = self;
+        if let Amax::Given { rowwise, columnwise } = &self.amax {
+            let extent = &pass.source.extent;
+            return self.use_given_amax(rowwise, columnwise.as_ref(), extent, blocks, operands);
+        }
+        let computes = recipe.row_scaled || matches!(self.amax, Amax::Compute);
+        let access = if computes { Access::Write } else { Access::Read };
+        let mut stored = output.amaxes(recipe.row_scaled, &pass.source.extent, access, operands)?;
+        if computes {
+            let separate = recipe.row_scaled || recipe.hadamard.is_some();
+            if recipe.rowwise || (!separate && output.columnwise_amax.is_none()) {
+                required("amax", &output.amax, "a computed amax")?;
+            }
+            if recipe.columnwise
+                && separate
+                && !pass.source.extent.is_empty()
+                && stored[1].is_null()
+            {
+                return Err(Refusal::value(
+                    "columnwise_amax",
+                    "missing",
+                    "`row_scaled` and `hadamard` need it, apart from `amax`",
+                ));
+            }
+            if recipe.row_scaled && !recipe.columnwise {
+                stored[1] = ptr::null_mut();
+            }
+            plan_amax(
+                Pass::of(pass.source, pass.noop),
+                stored,
+                recipe.row_scaled,
+                recipe.hadamard,
+                Stage::Prepare,
+                plan,
+            );
+        }
+        let columnwise = if stored[1].is_null() { stored[0] } else { stored[1] };
+        for (side, data) in [(&mut blocks.rowwise, stored[0]), (&mut blocks.columnwise, columnwise)]
+        {
+            if let Some(side) = side {
+                side.amax.data = data;
+            }
+        }
+        Ok(())
+    }
+
+    /// Points each copy at the amax that the caller gave, and has the cast record that amax in the
+    /// output, where dequantizing looks for it.
+    fn use_given_amax(
+        &self,
+        rowwise: &AmaxValue,
+        columnwise: Option<&AmaxValue>,
+        extent: &Extent,
+        blocks: &mut Blocks,
+        operands: &mut Operands,
+    ) -> Checked {
+        let (Self { recipe, output, .. }, count) = (self, extent.count());
+        if recipe.row_scaled {
+            let reason = "each row's amax is computed by the cast";
+            return Err(Refusal::conflict("amax", "row_scaled", reason));
+        }
+        if recipe.hadamard.is_some() && recipe.rowwise && columnwise.is_none() {
+            let reason = "the rotated copy has an amax of its own; give `columnwise_amax` too";
+            return Err(Refusal::conflict("a single amax", "hadamard", reason));
+        }
+        // The caller may give the output's own amax, which is no overlap. So the output's amaxes
+        // are checked apart from the call's other tensors, and claimed below only if written.
+        let [_, separate] = output.amaxes(false, extent, Access::Write, &mut Operands::new())?;
+        let rowwise_record = output.amax.map(|amax| ("the output's amax", amax));
+        let columnwise_record = match output.columnwise_amax {
+            Some(amax) if !separate.is_null() => Some(("the output's columnwise_amax", amax)),
+            // A columnwise copy that is alone takes the place of the rowwise one.
+            _ => rowwise_record.filter(|_| !recipe.rowwise),
+        };
+
+        let rowwise = rowwise.claim("amax", count, operands)?;
+        let columnwise = match columnwise {
+            Some(amax) => amax.claim("columnwise_amax", count, operands)?,
+            None => rowwise,
+        };
+        for (side, amax, record) in [
+            (&mut blocks.rowwise, rowwise, rowwise_record),
+            (&mut blocks.columnwise, columnwise, columnwise_record),
+        ] {
+            let Some(side) = side else { continue };
+            side.amax = amax;
+            if let Some((name, record)) = record
+                && !ptr::eq(record.data().cast(), amax.data)
+            {
+                side.record = operands.floats(name, &Some(record), count, Access::Write)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! The shapes of a call's results, worked out before any memory exists.
+
+use crate::groups::{Extent, GRANULE, Split};
+use crate::layout::{data_shape, scale_shape};
+use crate::tensor::checked_matrix;
+use crate::{Activation, Checked, Direction, Recipe, job};
+
+/// All that the shapes of results depend on in an [`Input`](crate::request::Input).
+#[derive(Clone, Copy, Debug)]
+pub struct InputShape {
+    /// The rows and columns of `x`.
+    pub matrix: (usize, usize),
+    /// The fused activation.
+    pub activation: Option<Activation>,
+    /// Whether a gradient is given.
+    pub backward: bool,
+    /// The members, if it is a group.
+    pub split: Option<Split<()>>,
+}
+
+/// The shape of a buffer of data or scales, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dims {
+    /// A group's members, back to back.
+    Flat(usize),
+    /// Rows and columns.
+    Matrix([usize; 2]),
+    /// A matrix with the rows of `x`, which can therefore keep the leading dimensions of `x`.
+    RowsOfInput([usize; 2]),
+}
+
+/// The shapes of [`Buffers`](crate::request::Buffers), each as (rowwise, columnwise). `None` stands
+/// for a buffer that the cast leaves out.
+#[derive(Clone, Copy, Debug)]
+pub struct BufferShapes {
+    /// The elements.
+    pub data: [Option<Dims>; 2],
+    /// The scales, padded.
+    pub scale: [Option<Dims>; 2],
+    /// The number of amaxes.
+    pub amax: [Option<usize>; 2],
+}
+
+impl InputShape {
+    /// A plain tensor of `shape`.
+    pub fn new(shape: &[usize]) -> Checked<Self> {
+        Ok(Self { matrix: checked_matrix(shape)?, activation: None, backward: false, split: None })
+    }
+
+    /// The values that are cast. A gated forward pass halves the columns of `x`.
+    #[inline]
+    pub fn values(&self) -> Extent<()> {
+        let (rows, cols) = self.matrix;
+        let halved = !self.backward && self.activation.is_some_and(Activation::is_gated);
+        Extent { rows, cols: if halved { cols / 2 } else { cols }, split: self.split }
+    }
+
+    /// The buffers of a cast. `track_amax` asks for the amax in a format that needs none.
+    pub fn buffers(&self, recipe: &Recipe, track_amax: bool) -> BufferShapes {
+        let (format, extent @ Extent { rows, cols, split }) = (recipe.format, self.values());
+        let data = |direction| match data_shape(format, direction, rows, cols) {
+            _ if !extent.stacks(format, direction) => Dims::Flat(format.data_bytes(rows * cols)),
+            shape if format.transposes(direction) => Dims::Matrix(shape),
+            shape => Dims::RowsOfInput(shape),
+        };
+        // Members whose rows vary are whole tiles, so stacked ones have the scales of one matrix.
+        let scale = |direction| match split.is_none()
+            || (extent.rows_vary() && extent.stacks(format, direction))
+        {
+            true => Dims::Matrix(scale_shape(format, direction, rows, cols)),
+            false => Dims::Flat(extent.scale_bytes(format, direction)),
+        };
+        let has_amax = |direction| match format.has_tensor_scale() {
+            true => recipe.has(direction),
+            false => track_amax && direction == Direction::Rowwise,
+        };
+        let both = [Direction::Rowwise, Direction::Columnwise];
+        BufferShapes {
+            data: both.map(|way| recipe.has(way).then(|| data(way))),
+            scale: both.map(|way| recipe.has(way).then(|| scale(way))),
+            amax: both.map(|way| has_amax(way).then(|| extent.amax_len(way, recipe.row_scaled))),
+        }
+    }
+
+    /// The float32 workspace that column sums need: one row of partial sums per chunk of rows.
+    pub fn dbias_workspace(&self) -> [usize; 2] {
+        let extent @ Extent { rows, cols, split } = self.values();
+        let chunk_rows =
+            job::chunk_rows(self.activation.filter(|_| self.backward), split.is_some());
+        let members = if extent.rows_vary() { 1 } else { extent.count().max(1) };
+        // Each member of a group starts on a whole granule.
+        let padding = if split.is_some() { GRANULE } else { chunk_rows };
+        let chunks = (rows / members).div_ceil(padding) * (padding / chunk_rows);
+        [members.saturating_mul(chunks), cols]
+    }
+}
+
+impl Dims {
+    /// As two dimensions. A flat buffer is one row.
+    pub fn matrix(self) -> [usize; 2] {
+        match self {
+            Self::Flat(len) => [1, len],
+            Self::Matrix(shape) | Self::RowsOfInput(shape) => shape,
+        }
+    }
+
+    /// In the rank that suits an `x` of this shape. A scalar stays a scalar.
+    pub fn beside(self, x: &[usize]) -> Vec<usize> {
+        match (self, x) {
+            (Self::Flat(len), _) => vec![len],
+            (Self::Matrix(shape), _) => shape.to_vec(),
+            (Self::RowsOfInput([_, last]), [leading @ .., _]) => [leading, &[last]].concat(),
+            (Self::RowsOfInput(_), []) => Vec::new(),
+        }
+    }
+}
