@@ -10,6 +10,7 @@ import torch
 import mxcast
 from support.arrays import CASTS, to_torch, values
 from support.backends import python
+from support.stored import RELEASES, STORED, record, recorded
 from support.torch_bytes import assert_same_bytes, assert_same_cast
 
 X = to_torch(values(384, 96))
@@ -60,3 +61,10 @@ def test_a_later_version_is_refused():
     restore, (*known, version, dtypes) = mxcast.quantize(X, "nvfp4").__reduce__()
     with pytest.raises(ValueError, match=r"version 2: .* upgrade"):
         restore(*known, version + 1, dtypes, "a new field")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_what_earlier_releases_saved_opens_whole(release, weights_only):
+    results = torch.load(STORED / release / "torch.pt", weights_only=weights_only)
+    assert {name: record(q) for name, q in results.items()} == recorded(release)["torch"]
