@@ -3,9 +3,10 @@
     python benches/gpu.py                                   everything
     python benches/gpu.py -v 'nvfp4.*both' -s large -c mxcast
     python benches/gpu.py --load gpu.json                   the table and chart again, with no GPU
+    python benches/gpu.py -c mxcast --against old/gpu.json  what has changed since that run
 
-It writes gpu.json, gpu.md and gpu.svg. gpu_suite/variants.py lists what is measured, and
-gpu_suite/timing.py says how.
+It writes gpu.json as it goes, then gpu.md and gpu.svg. gpu_suite/variants.py lists what is
+measured, and gpu_suite/timing.py says how.
 """
 
 import argparse
@@ -50,6 +51,8 @@ def arguments() -> argparse.Namespace:
     )
     add("-o", "--out", type=Path, default=Path("target/bench"), help="the folder for the files")
     add("--load", type=Path, metavar="JSON", help="report saved results instead of measuring")
+    add("--against", type=Path, metavar="JSON", help="also compare with an earlier run")
+    add("--no-chart", action="store_true", help="leave out gpu.svg, which needs matplotlib")
     add("--list", action="store_true", help="print the names of the variants")
     add("--rehearse", action="store_true", help="try the benchmark itself on the CPU")
     args = parser.parse_args()
@@ -66,6 +69,7 @@ def main() -> int:
         print(*(variant.name for variant in args.variants), sep="\n")
         return 0
     args.out.mkdir(parents=True, exist_ok=True)
+    before = args.against and Results.load(args.against)
     if args.load:
         results = Results.load(args.load)
     else:
@@ -75,7 +79,10 @@ def main() -> int:
         )
     print(table.text(results), flush=True)
     (args.out / "gpu.md").write_text(table.markdown(results), encoding="utf-8")
-    chart.draw(results, args.out / "gpu.svg")
+    if before:
+        print(table.changes(before, results))
+    if not args.no_chart:
+        chart.draw(results, args.out / "gpu.svg")
     return 1 if results.failures else 0
 
 

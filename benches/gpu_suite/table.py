@@ -8,7 +8,8 @@ from .variants import LIMIT_BYTES, VARIANTS, Shape, Variant
 Rows = list[list[str]]
 
 LEGEND = (
-    "Percentages are shares of the limit; below the large shapes and for swizzles, of a streaming"
+    "Each call follows a PyTorch kernel, whose own time is subtracted."
+    " Percentages are shares of the limit; below the large shapes and for swizzles, of a streaming"
     " kernel that moves the same bytes. (2.0x) is the speed against compiled torchao."
     " ! marks a missed target."
 )
@@ -112,6 +113,18 @@ def _report(results: Results, style: Callable[[Rows], str]) -> str:
     tables = [style(rows) for rows in (_kernel_rows(results), python, cpp) if rows]
     parts = [_heading(results), *tables[:1], LEGEND, *tables[1:], _failures(results)]
     return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def changes(before: Results, after: Results) -> str:
+    """The shares of the cells that both runs measured, side by side."""
+    rows = [["variant", "shape", "contender", "before", "after", "points"]]
+    for cell in after.timings:
+        old, new = before.share(cell), after.share(cell)
+        if cell.contender in CONTENDERS and old and new:
+            shape = "x".join(map(str, cell.shape))
+            figures = [f"{old:.1f}%", f"{new:.1f}%", f"{new - old:+.1f}"]
+            rows.append([cell.variant, shape, cell.contender, *figures])
+    return _aligned(rows)
 
 
 def text(results: Results) -> str:

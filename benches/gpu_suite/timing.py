@@ -1,4 +1,9 @@
-"""How a call is timed: as a CUDA graph, over enough distinct buffers to overflow the L2."""
+"""How a call is timed: as a CUDA graph, over enough distinct buffers to overflow the L2.
+
+In a model, a cast follows another library's kernel and not another cast, whose tail it could
+overlap. So a tiny PyTorch kernel goes before every call, of the limit and of the peers too, and the
+time that this kernel takes in a graph of its own is subtracted.
+"""
 
 import functools
 import math
@@ -17,6 +22,8 @@ MAX_CALLS = 128
 #: A graph repeats its calls until it takes about this long, which hides the cost of its launch.
 GRAPH_SECONDS = 2e-3
 REPLAYS = 7
+#: The graph that times PyTorch's kernel alone has this many, so that it too is long.
+NEIGHBOURS = 2048
 
 
 def copies(bytes_per_call: int) -> int:
@@ -31,14 +38,28 @@ class GraphTimer:
         torch.cuda.set_stream(torch.cuda.Stream())
         self._flush = torch.zeros(WORKING_SET_BYTES // 8, device="cuda")
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._neighbour = functools.partial(torch.zeros(1, device="cuda").add_, 1)
+        self._neighbour()
+
+    @functools.cached_property
+    def _neighbour_seconds(self) -> float:
+        """Measured on first use, when this process has the GPU to itself."""
+        return self._median(self._capture([lambda: None], NEIGHBOURS), REPLAYS) / NEIGHBOURS
 
     def __call__(self, calls: Sequence[Call]) -> float:
         """The median seconds per call. The calls have run before, and differ in their inputs."""
+        neighbour = self._neighbour_seconds
         once = self._replay(self._capture(calls, 1), 2)[-1]
         rounds = min(math.ceil(GRAPH_SECONDS / once), MAX_CALLS // len(calls))
         graph = self._capture(calls, rounds)
         replays = REPLAYS if once < 10 * GRAPH_SECONDS else 3
-        return statistics.median(self._replay(graph, 1 + replays)[1:]) / (rounds * len(calls))
+        seconds = self._median(graph, replays) / (rounds * len(calls)) - neighbour
+        if seconds <= 0:
+            raise RuntimeError("the call is too short to tell from the kernel before it")
+        return seconds
+
+    def _median(self, graph: torch.cuda.CUDAGraph, replays: int) -> float:
+        return statistics.median(self._replay(graph, 1 + replays)[1:])
 
     def _capture(self, calls: Sequence[Call], rounds: int) -> torch.cuda.CUDAGraph:
         # Each graph inherits the memory of the one before it, which saves seconds of cudaMalloc.
@@ -50,6 +71,7 @@ class GraphTimer:
             for _ in range(rounds):
                 for index, call in enumerate(calls):
                     outputs[index] = None
+                    self._neighbour()
                     outputs[index] = call()
         finally:
             graph.capture_end()

@@ -61,16 +61,29 @@ class Variant:
     @property
     def cutedsl(self) -> bool:
         """Whether the CuTeDSL backend has a kernel for it."""
-        served = {"amax", "swizzle"}
+        calls, options = {"quantize"}, {"amax", "swizzle"}
         if self.format.startswith("mxfp8"):
-            served = {"rowwise", "columnwise", "swizzle", "track_amax", "activation", "dbias"}
+            calls = {"quantize", "quantize_backward", "dequantize"}
+            options = {"rowwise", "columnwise", "swizzle", "track_amax", "activation", "dbias"}
+        unserved = GATED if self.backward else ("clamped_swiglu", "situglu")
         return (
-            self.call.startswith("quantize")
+            self.call in calls
             and self.format != "mxfp4"
-            and self.options.keys() <= served
-            and self.options.get("activation") not in GATED
+            and self.options.keys() <= options
+            and self.options.get("activation") not in unserved
             and self.trim[1] % 16 == 0
         )
+
+    @property
+    def reads(self) -> int:
+        """How often the input must be read: twice if NVFP4 has to find its amax first.
+
+        The amax of a single line can be found while the line is on the chip. That does not work for
+        rows and columns at once.
+        """
+        own_amax = self.format == "nvfp4" and self.call != "dequantize" and not self.has("amax")
+        by_line = self.has("row_scaled") and self.has("rowwise") != self.has("columnwise")
+        return 2 if own_amax and not by_line else 1
 
     def target_at(self, shape: Shape) -> int | None:
         if self.target is not None and shape in SHAPES["model"]:
@@ -97,7 +110,7 @@ class Variant:
         return all(rows % multiple == 0 for multiple, applies in multiples if applies)
 
     def bytes(self, shape: Shape) -> int:
-        """Inputs, data and scales, once each. Computing NVFP4's amax counts as a second read."""
+        """The fewest bytes that the call can move: its reads of the input, data and scales."""
         (rows, cols), (_, activated) = self.x_shape(shape), self.activated_shape(shape)
         read, written = cols, activated
         if self.backward:
@@ -109,8 +122,7 @@ class Variant:
             return wide
         if self.call in SWIZZLES:
             return 2 * scales
-        own_amax = self.format == "nvfp4" and self.call != "dequantize" and not self.has("amax")
-        return wide * (1 + own_amax) + data + scales
+        return wide * self.reads + data + scales
 
     def limit_bytes(self, shape: Shape) -> int:
         """What the streaming kernel moves. Scales alone are small at any shape."""

@@ -178,11 +178,11 @@ def run(
                         results.timings[cell] = answer
                     else:
                         results.failures[cell] = answer
+                    results.save(path)
                     if time.monotonic() - shown > (0.5 if live else 3):
                         rows, cols = cell.shape
                         done = f"{len(results.timings)}/{total}"
                         show(f"{done} {cell.contender}: {cell.variant}, {rows} x {cols}")
-                        results.save(path)
                         shown = time.monotonic()
                 worker.stop()
             if "host" in contenders and device == "cuda":

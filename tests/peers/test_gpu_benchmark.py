@@ -34,6 +34,9 @@ def test_every_variant_has_a_row(rehearsal):
         ("mxfp8 rowwise", 2 + 1 + 1 / 32),
         ("mxfp8 dequantize", 2 + 1 + 1 / 32),
         ("nvfp4 recipe own amax", 2 * 2 + 2 * (1 / 2 + 1 / 16)),
+        ("nvfp4 rowwise own amax", 2 * 2 + 1 / 2 + 1 / 16),
+        ("nvfp4 row-scaled own amax", 2 + 1 / 2 + 1 / 16),
+        ("nvfp4 both row-scaled own amax", 2 * 2 + 2 * (1 / 2 + 1 / 16)),
         ("mxfp8 swiglu rowwise", 2 + (1 + 1 / 32) / 2),
         ("mxfp8 dbias both", 2 + 2 * (1 + 1 / 32)),
         ("mxfp8 MoE epilogue", 2 + 1 + 2 * (1 + 1 / 32)),
@@ -50,6 +53,21 @@ def test_saved_results_give_the_same_report(rehearsal, tmp_path):
     assert run("--load", folder / "gpu.json", "-o", tmp_path).stdout == table
     for name in ("gpu.md", "gpu.svg"):
         assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
+
+
+def test_a_run_is_compared_with_an_earlier_one(tmp_path):
+    def saved(name, seconds):
+        cell = {"variant": "mxfp8 rowwise", "shape": [128, 256], "bytes": 900}
+        timings = [cell | {"contender": c, "seconds": s} for c, s in seconds.items()]
+        (tmp_path / name).write_text(
+            json.dumps({"machine": "", "timings": timings, "failures": []})
+        )
+        return tmp_path / name
+
+    old, new = saved("old", {"limit": 9, "mxcast": 10}), saved("new", {"limit": 8, "mxcast": 10})
+    done = run("--load", new, "--against", old, "--no-chart", "-o", tmp_path)
+    assert done.stdout.split()[-5:] == ["128x256", "mxcast", "90.0%", "80.0%", "-10.0"]
+    assert not (tmp_path / "gpu.svg").exists()
 
 
 def test_a_backend_that_did_not_run_is_a_failure(tmp_path):
