@@ -1,22 +1,28 @@
-# Every target sets up what it needs, in .venv or .venv-peers.
+# Every target sets up what it needs, in folders named .venv*.
 #
 #   make demo         cast a matrix to each format, on the GPU if there is one
 #   make test         the Rust, C, C++ and Python tests; no PyTorch and no GPU
 #   make test-peers   the tests against PyTorch, JAX, torchao and others; large downloads
+#   make test-oldest  the Python tests with the oldest TVM-FFI, and a few with the oldest PyTorch
+#   make test-fake-gpu  the arithmetic of the CUDA kernels, emulated as sm_80, sm_90 and sm_100
 #   make test-gpu     the tests that need a GPU and a driver for CUDA 13
 #   make bench        the benchmark, on the GPU if there is one
 #   make lint         rustfmt, clippy, ruff and mypy
 #   make dev          install the checkout into .venv, editable; again after a change in Rust
 #
 # PROFILE=dev builds the library in a fraction of the time, and it runs slower.
+# test-oldest needs micromamba, or CONDA=conda.
 # ARGS goes to pytest, the demo or the benchmark: make test-python ARGS='-k swizzle'
 
 PYTHON ?= python3
 PROFILE ?= release
+CONDA ?= micromamba
 
 # cargo rebuilds the bridge when PATH changes, so it always runs with the small environment's.
 VENV := $(CURDIR)/.venv
 PEERS := $(CURDIR)/.venv-peers
+OLDEST := $(CURDIR)/.venv-oldest
+OLDEST_PEERS := $(CURDIR)/.venv-oldest-peers
 export PATH := $(VENV)/bin:$(PATH)
 export MXCAST_BUILD_PROFILE := $(PROFILE)
 WITH_PEERS := PATH="$(PEERS)/bin:$$PATH"
@@ -29,7 +35,8 @@ CONFORMANCE := cargo test --locked --package mxcast-conformance
 sanitized = --config "target.'cfg(unix)'.runner='compute-sanitizer --error-exitcode 1 --tool $(1)'"
 
 .NOTPARALLEL:
-.PHONY: demo dev wheel peers test test-rust test-python test-peers test-gpu has-gpu bench lint clean
+.PHONY: demo dev wheel peers test test-rust test-python test-peers test-oldest test-fake-gpu
+.PHONY: test-gpu has-gpu bench lint clean
 
 demo: dev $(if $(CUDA),.venv/demo-cuda$(if $(filter 12,$(CUDA)),12,13).installed)
 	"$(VENV)/bin/python" examples/demo.py $(ARGS)
@@ -57,6 +64,16 @@ test-python: dev .venv/test.installed
 test-peers: peers
 	$(WITH_PEERS) python -m pytest tests/peers $(ARGS)
 
+# With no compiler on PATH, TVM-FFI cannot build its own exporter for the old PyTorch.
+test-oldest: wheel .venv-oldest/oldest.installed .venv-oldest-peers/oldest-peers.installed
+	"$(OLDEST)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+	"$(OLDEST)/bin/python" -m pip check
+	PATH="$(OLDEST)/bin:$$PATH" python -m pytest tests/python $(ARGS)
+	"$(OLDEST)/bin/python" examples/demo.py --size 256
+	"$(OLDEST_PEERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+	PATH="$(OLDEST_PEERS)/bin" TVM_FFI_CACHE_DIR="$(OLDEST_PEERS)/cache" \
+	python -m pytest tests/oldest
+
 # racecheck hangs when several threads launch kernels.
 test-gpu: export MXCAST_TEST_DEVICE := cuda
 test-gpu: has-gpu peers .venv/sanitizer.installed .venv-peers/gpu.installed
@@ -81,7 +98,13 @@ lint: .venv/lint.installed
 	"$(VENV)/bin/mypy"
 
 clean:
-	rm -rf .venv .venv-peers dist target
+	rm -rf .venv .venv-peers .venv-oldest .venv-oldest-peers dist target
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries. conda-forge has a build for the CPU alone.
+.venv-oldest-peers/oldest-peers.installed: | .venv-oldest-peers/bin/pip
+.venv-oldest-peers/bin/pip:
+	$(CONDA) create --quiet --yes --prefix "$(OLDEST_PEERS)" --channel conda-forge \
+	python=3.10 'pytorch=2.6=cpu_generic*' pip
 
 # ENVIRONMENT/GROUP.installed records that a dependency group of pyproject.toml is there.
 %.installed: pyproject.toml

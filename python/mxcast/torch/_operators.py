@@ -92,7 +92,14 @@ def _(
     return *buffers, sums, x.new_empty(members, dtype=torch.int64) if listed else None
 
 
-@torch.library.custom_op("mxcast::dequantize", mutates_args=())
+@torch.library.custom_op(
+    "mxcast::dequantize",
+    mutates_args=(),
+    # PyTorch 2.6 cannot infer this from the annotations.
+    schema="(Tensor data, Tensor scale, Tensor? amax, Tensor? group_sizes, str format, "
+    "SymInt[] shape, ScalarType dtype, *, bool columnwise=False, bool swizzle=False, "
+    "str? scale_type=None, SymInt? scale_bound=None, bool row_scaled=False) -> Tensor",
+)
 def dequantize(
     data: Tensor,
     scale: Tensor,
