@@ -143,11 +143,8 @@ impl ActivationParameters {
             if *value != *default && activation != Some(user) {
                 let found =
                     format_args!("activation {}", activation.map_or("None", Activation::name));
-                return Err(Refusal::conflict(
-                    name,
-                    found,
-                    format_args!("it is a constant of {user}"),
-                ));
+                let reason = format_args!("it is a constant of {user}");
+                return Err(Refusal::conflict(name, found, reason));
             }
         }
         Ok(())

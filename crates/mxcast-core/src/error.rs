@@ -35,10 +35,11 @@ pub type Checked<T = ()> = Result<T, Refusal>;
 /// between backticks.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.spell(|_| None))]
-pub struct Refusal(Box<(Fault, Parts)>);
+pub struct Refusal(Box<Parts>);
 
 #[derive(Debug)]
 struct Parts {
+    fault: Fault,
     argument: String,
     /// What the argument is or, in a conflict, the other argument.
     value: String,
@@ -68,7 +69,7 @@ impl Fault {
 
     fn refusal(self, argument: impl Display, value: impl Display, rule: impl Display) -> Refusal {
         let (argument, value, rule) = (argument.to_string(), value.to_string(), rule.to_string());
-        Refusal(Box::new((self, Parts { argument, value, rule })))
+        Refusal(Box::new(Parts { fault: self, argument, value, rule }))
     }
 }
 
@@ -116,7 +117,7 @@ impl Refusal {
     /// The error in a front end's words. `rename` gives its name for an argument, if that differs.
     #[cold]
     pub fn spell(&self, rename: impl Fn(&str) -> Option<String>) -> Error {
-        let (fault, Parts { argument, value, rule }) = &*self.0;
+        let Parts { fault, argument, value, rule } = &*self.0;
         let spell = |part: &str| {
             let pieces = part.split('`').zip([false, true].into_iter().cycle());
             let pieces = pieces.map(|(piece, is_name)| {

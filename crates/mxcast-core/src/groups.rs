@@ -215,14 +215,11 @@ impl Extent {
             let room = extent.rows * extent.cols - member.first_element;
             let too_tall = cols.is_none() && member.rows > extent.rows - member.first_row;
             if too_tall || member.rows.checked_mul(member.cols).is_none_or(|len| len > room) {
-                return Err(Refusal::value(
-                    format_args!("member {index} of `group_sizes`"),
-                    format_args!("{} x {}", member.rows, member.cols),
-                    format_args!(
-                        "the members must fit in the tensor's {} x {}",
-                        extent.rows, extent.cols
-                    ),
-                ));
+                let (Member { rows, cols, .. }, Extent { rows: height, cols: width, .. }) =
+                    (member, extent);
+                let name = format_args!("member {index} of `group_sizes`");
+                let rule = format_args!("the members must fit in the tensor's {height} x {width}");
+                return Err(Refusal::value(name, format_args!("{rows} x {cols}"), rule));
             }
             last = member;
             Ok(member)

@@ -112,17 +112,14 @@ impl Recipe {
             return Err(Refusal::conflict(format_args!("scale_type {scale_type}"), format, reason));
         }
         if !format.has_tensor_scale() {
-            match self {
-                Self { scale_bound: Some(_), .. } => {
-                    return Err(self.needs_tensor_scale("scale_bound"));
-                }
-                Self { four_over_six: Some(_), .. } => {
-                    return Err(self.needs_tensor_scale("four_over_six"));
-                }
-                Self { row_scaled: true, .. } => return Err(self.needs_tensor_scale("row_scaled")),
-                Self { hadamard: Some(_), .. } => return Err(self.needs_tensor_scale("hadamard")),
-                _ => {}
-            }
+            let option = match self {
+                Self { scale_bound: Some(_), .. } => "scale_bound",
+                Self { four_over_six: Some(_), .. } => "four_over_six",
+                Self { row_scaled: true, .. } => "row_scaled",
+                Self { hadamard: Some(_), .. } => "hadamard",
+                _ => return Ok(()),
+            };
+            return Err(self.needs_tensor_scale(option));
         }
         match self.scale_bound {
             Some(256) if scale_type == ScaleType::E4M3 => Ok(()),
@@ -136,12 +133,14 @@ impl Recipe {
     }
 
     #[cold]
+    fn only_for(&self, formats: &str, option: &str) -> Refusal {
+        let reason = format_args!("it is an option of {formats}");
+        Refusal::conflict(option, format_args!("format {}", self.format), reason)
+    }
+
+    #[cold]
     pub(crate) fn needs_tensor_scale(&self, option: &str) -> Refusal {
-        Refusal::conflict(
-            option,
-            format_args!("format {}", self.format),
-            "it is an option of nvfp4",
-        )
+        self.only_for("nvfp4", option)
     }
 
     /// Checks every option, and resolves those that select a kernel.
@@ -153,62 +152,34 @@ impl Recipe {
         }
         let scale_type = self.resolved_scale_type();
         let (searches, rotates) = (self.four_over_six.is_some(), self.hadamard.is_some());
-        macro_rules! refuse {
-            ($clash:expr, $first:literal, $second:literal, $reason:literal) => {
-                if $clash {
-                    return Err(Refusal::conflict($first, $second, $reason));
-                }
-            };
-        }
         let scale_rounding = match (self.format.scaling(), self.scale_rounding) {
             (Scaling::PowerOfTwo(default), chosen) => chosen.unwrap_or(default),
             (Scaling::TwoLevel, None) => ScaleRounding::Up,
             (Scaling::TwoLevel, Some(_)) => {
-                let (format, reason) = (self.format, "it is an option of the MX formats");
-                return Err(Refusal::conflict(
-                    "scale_rounding",
-                    format_args!("format {format}"),
-                    reason,
-                ));
+                return Err(self.only_for("the MX formats", "scale_rounding"));
             }
         };
-        refuse!(
-            searches && stochastic,
-            "four_over_six",
-            "stochastic rounding (rng)",
-            "the search assumes rounding to nearest"
-        );
-        refuse!(
-            searches && scale_type == ScaleType::UE5M3,
-            "four_over_six",
-            "scale_type ue5m3",
-            "it is defined for e4m3 scales"
-        );
-        refuse!(
-            !searches && self.scale_bound == Some(256),
-            "`scale_bound` 256",
-            "`four_over_six` off",
-            "that bound makes room for 4over6's larger scale"
-        );
-        refuse!(
-            self.row_scaled && self.block_2d,
-            "row_scaled",
-            "block_2d",
-            "rows with different amaxes cannot share a scale"
-        );
-        refuse!(
-            self.row_scaled && rotates,
-            "row_scaled",
-            "hadamard",
-            "the transform has one amax for the tensor"
-        );
-        refuse!(
-            rotates && !self.columnwise,
-            "hadamard",
-            "columnwise=false",
-            "the transform applies to the columnwise copy"
-        );
-
+        macro_rules! conflicts {
+            ($(if $clash:expr => $first:literal, $second:literal: $reason:literal;)+) => {$(
+                if $clash {
+                    return Err(Refusal::conflict($first, $second, $reason));
+                }
+            )+};
+        }
+        conflicts! {
+            if searches && stochastic => "four_over_six", "stochastic rounding (rng)":
+                "the search assumes rounding to nearest";
+            if searches && scale_type == ScaleType::UE5M3 => "four_over_six", "scale_type ue5m3":
+                "it is defined for e4m3 scales";
+            if !searches && self.scale_bound == Some(256) => "`scale_bound` 256",
+                "`four_over_six` off": "that bound makes room for 4over6's larger scale";
+            if self.row_scaled && self.block_2d => "row_scaled", "block_2d":
+                "rows with different amaxes cannot share a scale";
+            if self.row_scaled && rotates => "row_scaled", "hadamard":
+                "the transform has one amax for the tensor";
+            if rotates && !self.columnwise => "hadamard", "columnwise=false":
+                "the transform applies to the columnwise copy";
+        }
         Ok(Scheme {
             format: self.format,
             rowwise: self.rowwise,

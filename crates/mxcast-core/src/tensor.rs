@@ -78,11 +78,8 @@ impl<'a> Tensor<'a> {
         let view =
             unsafe { Self::from_raw_parts(data.cast(), T::DTYPE, shape, None, Device::Cpu)? };
         if view.len() != len {
-            return Err(Error::shape(
-                "the tensor",
-                shape,
-                format_args!("its slice has {len} elements"),
-            ));
+            let rule = format_args!("its slice has {len} elements");
+            return Err(Error::shape("the tensor", shape, rule));
         }
         Ok(view)
     }

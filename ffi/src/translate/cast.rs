@@ -93,7 +93,7 @@ impl Cast {
     /// Runs it or, if its workspace has no memory yet, says how much that needs.
     #[inline]
     pub fn run(&self, stream: RawStream) -> Result<()> {
-        if let (Some(shape), Some((_, workspace))) = (self.run_or_measure(stream)?, self.dbias) {
+        if let (Some(shape), Some((_, workspace))) = (self.run_or_measure(stream)?, &self.dbias) {
             // SAFETY: the caller lets this call change the workspace, and it reads no tensor again.
             unsafe { workspace.get_mut("workspace")? }.describe_workspace(shape);
         }
@@ -267,7 +267,8 @@ impl Cast {
         let Some((dbias, workspace)) = &self.dbias else { return Ok(None) };
         let (workspace, needed) = (workspace.named("workspace")?, input.dbias_workspace_shape());
         let buffer = workspace.buffer(Slot::RowwiseData);
-        // A workspace of no elements never gets a pointer. Its shape shows that it was asked for.
+        // A null workspace asks for its shape. An empty one stays null after the answer, so there
+        // the second call is told from the first by the shape that the first one wrote.
         if buffer.data.is_null() && !(needed.contains(&0) && buffer.shape.sizes() == needed) {
             return Ok(None);
         }

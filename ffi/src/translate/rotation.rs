@@ -27,11 +27,8 @@ pub fn rotate_by<'a>(request: &mut Quantize<'a>, matrix: Tensor<'a>) -> Result<(
         rotate(&mut expected, mask);
         if row.map(f32::from) != expected {
             let rule = "each row must be that of the Hadamard matrix, times 0.25 or -0.25";
-            return Err(Error::value(
-                format_args!("row {i} of {NAME}"),
-                format_args!("{row:?}"),
-                rule,
-            ));
+            let name = format_args!("row {i} of {NAME}");
+            return Err(Error::value(name, format_args!("{row:?}"), rule));
         }
     }
     request.recipe.hadamard = Some(mask);

@@ -88,7 +88,7 @@ pub fn scale_buffer(
         ScaleShape::Oversized => vec![outer + 2, inner + 3],
         ScaleShape::Tight if !recipe.swizzle => {
             let layout = ScaleLayout::new(format, direction, *rows, *cols, false);
-            match direction == Direction::Rowwise || format.is_fp4() {
+            match direction == Direction::Rowwise || format.packs_pairs() {
                 true => vec![layout.lines, layout.blocks],
                 false => vec![layout.blocks, layout.lines],
             }
@@ -134,7 +134,11 @@ impl Cast {
         Self {
             source,
             recipe,
-            amax: if recipe.format.is_mx() { AmaxMode::Absent } else { AmaxMode::Compute },
+            amax: if recipe.format.has_tensor_scale() {
+                AmaxMode::Compute
+            } else {
+                AmaxMode::Absent
+            },
             two_amaxes: false,
             rng: None,
             noop: None,
@@ -147,7 +151,8 @@ impl Cast {
     pub fn variations(self) -> Vec<Self> {
         let Self { source, recipe, .. } = &self;
         let chooser = &mut Chooser::new(self.to_string());
-        let pairs = |direction| if recipe.format.is_fp4() && recipe.has(direction) { 2 } else { 1 };
+        let pairs =
+            |direction| if recipe.format.packs_pairs() && recipe.has(direction) { 2 } else { 1 };
         let multiples = (
             if recipe.hadamard.is_some() { 16 } else { pairs(Direction::Columnwise) },
             match source.is_gated() && source.backward {
@@ -160,8 +165,8 @@ impl Cast {
             let value = chooser.one(&[6.0, 0.37, 21.5]);
             let (in_place, number) = (AmaxMode::InPlace(value), AmaxMode::Number(value));
             let amax = match self.amax {
-                AmaxMode::Absent if recipe.format.is_mx() => AmaxMode::Absent,
-                _ if recipe.format.is_mx() || recipe.row_scaled => {
+                AmaxMode::Absent if !recipe.format.has_tensor_scale() => AmaxMode::Absent,
+                _ if !recipe.format.has_tensor_scale() || recipe.row_scaled => {
                     chooser.one(&[AmaxMode::Compute, in_place])
                 }
                 mode if chooser.flag() => mode,
@@ -191,7 +196,7 @@ impl Cast {
     fn has_amax(&self, direction: Direction) -> bool {
         let Recipe { format, columnwise, row_scaled, hadamard, .. } = self.recipe;
         let separate = self.two_amaxes || row_scaled || hadamard.is_some();
-        direction == Direction::Rowwise || (!format.is_mx() && columnwise && separate)
+        direction == Direction::Rowwise || (format.has_tensor_scale() && columnwise && separate)
     }
 
     fn amax_buffers(&self, direction: Direction) -> Vec<Buffer> {
@@ -262,7 +267,7 @@ impl Cast {
         let parts = [data, scale, "amax", "columnwise_amax"].map(|name| outcome.get(name).cloned());
         let mut buffers: Vec<_> = parts.into_iter().flatten().collect();
         if let Some(code) = code {
-            buffers[0].bytes.fill(if recipe.format.is_fp4() { code * 0x11 } else { code });
+            buffers[0].bytes.fill(if recipe.format.packs_pairs() { code * 0x11 } else { code });
         }
         buffers.push(Buffer::poisoned("out", Float::F32.dtype(), &[source.rows, source.cols]));
         buffers.extend(source.size_buffers());

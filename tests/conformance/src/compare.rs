@@ -64,7 +64,8 @@ pub(crate) fn few_codes_differ(
     let codes = |buffer: &Buffer| -> Vec<u8> {
         let Some(format) = format else { return buffer.bytes.clone() };
         let unsigned_zero = |code| if code == format.element().sign { 0 } else { code };
-        let split = |&byte: &u8| if format.is_fp4() { [byte & 15, byte >> 4] } else { [byte, 0] };
+        let split =
+            |&byte: &u8| if format.packs_pairs() { [byte & 15, byte >> 4] } else { [byte, 0] };
         let per_byte = 8 / format.element_dtype().bits();
         let codes = buffer.bytes.iter().flat_map(|byte| split(byte).into_iter().take(per_byte));
         codes.map(unsigned_zero).collect()

@@ -134,11 +134,8 @@ impl Quantize<'_> {
                 && !pass.source.extent.is_empty()
                 && stored[1].is_null()
             {
-                return Err(Refusal::value(
-                    "columnwise_amax",
-                    "missing",
-                    "`row_scaled` and `hadamard` need it, apart from `amax`",
-                ));
+                let rule = "`row_scaled` and `hadamard` need it, apart from `amax`";
+                return Err(Refusal::value("columnwise_amax", "missing", rule));
             }
             if recipe.row_scaled && !recipe.columnwise {
                 stored[1] = ptr::null_mut();
@@ -187,7 +184,7 @@ impl Quantize<'_> {
         let rowwise_record = output.amax.map(|amax| ("the output's amax", amax));
         let columnwise_record = match output.columnwise_amax {
             Some(amax) if !separate.is_null() => Some(("the output's columnwise_amax", amax)),
-            // A columnwise copy that is alone takes the place of the rowwise one.
+            // With no rowwise copy, `amax` is free to hold the columnwise one.
             _ => rowwise_record.filter(|_| !recipe.rowwise),
         };
 

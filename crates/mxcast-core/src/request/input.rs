@@ -133,22 +133,16 @@ impl Input<'_> {
         }
         if activation.is_gated() && self.groups.is_some_and(|groups| groups.cols.is_some()) {
             let first = format_args!("activation {activation}");
-            return Err(Refusal::conflict(
-                first,
-                "group_columns",
-                "a gate needs members of one width",
-            ));
+            let reason = "a gate needs members of one width";
+            return Err(Refusal::conflict(first, "group_columns", reason));
         }
         Ok(())
     }
 
     fn checked_grad(&self, grad: &Tensor, operands: &mut Operands) -> Checked<Matrix> {
         if self.activation.is_none() {
-            return Err(Refusal::conflict(
-                "grad",
-                "no activation",
-                "pass a plain gradient as the input",
-            ));
+            let reason = "pass a plain gradient as the input";
+            return Err(Refusal::conflict("grad", "no activation", reason));
         }
         if grad.dtype() != self.x.dtype() {
             let rule = format_args!("it must be that of `x`, {}", self.x.dtype());
@@ -192,11 +186,8 @@ impl<'a> DBias<'a> {
     ) -> Checked<SumBias> {
         let Source { extent, dtype, .. } = pass.source;
         if extent.cols_vary() {
-            return Err(Refusal::conflict(
-                "dbias",
-                "group_columns",
-                "sums need members of one width",
-            ));
+            let reason = "sums need members of one width";
+            return Err(Refusal::conflict("dbias", "group_columns", reason));
         }
         let output = operands.array(
             "dbias",

@@ -113,11 +113,8 @@ impl<'a> Quantize<'a> {
     fn hadamard_matrix(&self, operands: &mut Operands) -> Checked<*const u8> {
         let Some(matrix) = &self.hadamard_matrix else { return Ok(ptr::null()) };
         if matches!(self.amax, Amax::Compute) {
-            return Err(Refusal::conflict(
-                "hadamard_matrix",
-                "a computed amax",
-                "that pass takes a mask",
-            ));
+            let reason = "that pass takes a mask";
+            return Err(Refusal::conflict("hadamard_matrix", "a computed amax", reason));
         }
         Ok(operands.array("hadamard_matrix", matrix, DType::BF16, 16 * 16, Access::Read)?)
     }

@@ -35,7 +35,13 @@ impl<'a> Request<'a> for Activate<'a> {
         let mut pass = Pass::of(source, std::ptr::null());
         if let Some(output) = &self.output {
             let dtype = float_of("out", output)?;
-            check_values("out", output, self.input.matrix(), self.input.groups.is_some())?;
+            let (rows, cols) = self.input.matrix();
+            // A group's output may be flat, and larger.
+            let holds_group = self.input.groups.is_some() && output.len() >= rows * cols;
+            if output.matrix() != (rows, cols) && !holds_group {
+                let rule = format_args!("it must be {rows} rows of {cols}");
+                return Err(Refusal::shape("out", output.shape(), rule));
+            }
             pass.sink = Sink::Values { data: operands.claim("out", output, Access::Write)?, dtype };
         }
         pass.amax[0] = operands.floats("amax", &self.amax, source.extent.count(), Access::Write)?;
@@ -78,19 +84,13 @@ impl<'a> Request<'a> for Hadamard<'a> {
         check_rotatable(&source, &self.input.x)?;
         let (output, (rows, cols)) = (&self.output, self.input.matrix());
         if output.dtype() != DType::BF16 {
-            return Err(Refusal::dtype(
-                "out",
-                output.dtype(),
-                "the hadamard transform gives bfloat16",
-            ));
+            let rule = "the hadamard transform gives bfloat16";
+            return Err(Refusal::dtype("out", output.dtype(), rule));
         }
         // Callers label this buffer with the shape before or after the transpose, in any rank.
         if output.len() != rows * cols {
-            return Err(Refusal::shape(
-                "out",
-                output.shape(),
-                format_args!("it must hold [{cols}, {rows}]"),
-            ));
+            let rule = format_args!("it must hold [{cols}, {rows}]");
+            return Err(Refusal::shape("out", output.shape(), rule));
         }
         let sink = Sink::RotatedValues {
             data: operands.claim("out", output, Access::Write)?,
@@ -141,19 +141,13 @@ impl<'a> Request<'a> for ComputeAmax<'a> {
         let operands = &mut Operands::new();
         let source = self.input.source(operands)?;
         if amax.is_none() && columnwise_amax.is_none() {
-            return Err(Refusal::value(
-                "amax",
-                "missing",
-                "the result needs `amax` or `columnwise_amax`",
-            ));
+            let rule = "the result needs `amax` or `columnwise_amax`";
+            return Err(Refusal::value("amax", "missing", rule));
         }
         if hadamard.is_some() {
             if row_scaled {
-                return Err(Refusal::conflict(
-                    "row_scaled",
-                    "hadamard",
-                    "the transform has one amax for the tensor",
-                ));
+                let reason = "the transform has one amax for the tensor";
+                return Err(Refusal::conflict("row_scaled", "hadamard", reason));
             }
             check_rotatable(&source, &self.input.x)?;
         }
@@ -209,25 +203,9 @@ pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Checked {
     if source.dtype != Float::BF16 {
         return Err(Refusal::dtype("x", source.dtype, "hadamard needs bfloat16"));
     }
-    match source.extent.member_rows() {
-        Some(rows) if !rows.is_multiple_of(16) => Err(Refusal::shape(
-            "x",
-            x.shape(),
-            format_args!("hadamard needs a multiple of 16 rows, not {rows}"),
-        )),
-        _ => Ok(()),
+    if let Some(rows) = source.extent.member_rows().filter(|rows| !rows.is_multiple_of(16)) {
+        let rule = format_args!("hadamard needs a multiple of 16 rows, not {rows}");
+        return Err(Refusal::shape("x", x.shape(), rule));
     }
-}
-
-/// Checks that `tensor` holds a matrix of values. A group's may be flat, and larger.
-pub(super) fn check_values(
-    name: &str,
-    tensor: &Tensor,
-    (rows, cols): (usize, usize),
-    grouped: bool,
-) -> Checked {
-    if tensor.matrix() == (rows, cols) || (grouped && tensor.len() >= rows * cols) {
-        return Ok(());
-    }
-    Err(Refusal::shape(name, tensor.shape(), format_args!("it must be {rows} rows of {cols}")))
+    Ok(())
 }

@@ -44,7 +44,7 @@ fn dequantize(source: Source, recipe: Recipe, mut parts: Vec<Buffer>) -> Case {
 fn variations(kind: &Source, recipe: Recipe) -> Vec<Case> {
     let choose = &mut Chooser::new(format!("{kind}{recipe:?}"));
     let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
-    let multiples = direction.orient(1, if recipe.format.is_fp4() { 2 } else { 1 });
+    let multiples = direction.orient(1, if recipe.format.packs_pairs() { 2 } else { 1 });
     let case = |source: Source| {
         let scales = scale_buffer(&source, &recipe, direction, choose.one(ScaleShape::ALL));
         let parts = [data_buffer(&source, &recipe, direction), scales];

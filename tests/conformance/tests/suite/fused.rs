@@ -33,7 +33,8 @@ fn into_every_sink(activation: Activation) {
         for (format, parameters) in [(mx, tight_parameters()), (Nvfp4, Default::default())] {
             let recipe = recipe(format, choose.one(DIRECTIONS), choose.flag());
             // Computing NVFP4's amax takes another kernel, so most casts are given one.
-            let other = if format.is_mx() { AmaxMode::Absent } else { AmaxMode::Number(9.0) };
+            let other =
+                if format.has_tensor_scale() { AmaxMode::Number(9.0) } else { AmaxMode::Absent };
             let amax = choose.one(&[AmaxMode::Compute, other, other]);
             let cast = Cast { amax, ..Cast::new(source(choose, parameters), recipe) };
             cases.extend(cast.variations().into_iter().map(Case::from));

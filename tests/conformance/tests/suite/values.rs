@@ -20,7 +20,7 @@ const EVERY_MAXIMUM: Fill = Fill("every maximum", |spot| {
 
 fn every_maximum(format: Format, dtype: Float) {
     let source = Source { fill: EVERY_MAXIMUM, ..Source::new(1024, 1024, dtype) };
-    let amax = if format.is_mx() { AmaxMode::Absent } else { AmaxMode::Number(300.0) };
+    let amax = if format.has_tensor_scale() { AmaxMode::Number(300.0) } else { AmaxMode::Absent };
     check(
         [ROWWISE, BOTH]
             .map(|way| Cast { amax, ..Cast::new(source.clone(), recipe(format, way, false)) }),
