@@ -22,15 +22,16 @@ struct Module {
   int sm = 0;  // Negative for PTX.
   void* object = nullptr;
   const simt::Kernel* emulated = nullptr;
-  size_t shared_bytes = 0;
+  size_t shared_bytes = 0, most_dynamic_shared_bytes = 0;
 
   bool runs_on(int device) const { return sm < 0 ? -sm <= device_sm(device) : sm == device_sm(device); }
 
-  void run(unsigned blocks, unsigned threads, const void* argument) const {
+  void run(unsigned blocks, unsigned threads, const void* argument, unsigned flag) const {
     void* shared_memory = nullptr;
     emulated->touch_shared_memory();
     dlinfo(object, RTLD_DI_TLS_DATA, &shared_memory);
-    simt::run_grid(*emulated, blocks, threads, argument, shared_memory, shared_bytes);
+    bool released = simt::run_grid(*emulated, blocks, threads, argument, flag, shared_memory, shared_bytes);
+    record("ran released=%d", released);
   }
 };
 
@@ -92,6 +93,14 @@ CUresult cuLibraryGetKernel(Module** kernel, Module* module, const char* name) {
   return *kernel = module, CUDA_SUCCESS;
 }
 
+CUresult cuKernelSetAttribute(int attribute, int bytes, Module* kernel, int device) {
+  ENTER();
+  constexpr int kMostDynamicSharedBytes = 8;
+  int sm = device_sm(device), kib = sm == 80 || sm == 87 ? 163 : sm >= 90 && sm < 120 ? 227 : 99;
+  if (attribute != kMostDynamicSharedBytes || bytes > kib << 10) return CUDA_ERROR_INVALID_VALUE;
+  return kernel->most_dynamic_shared_bytes = bytes, CUDA_SUCCESS;
+}
+
 CUresult cuKernelGetFunction(Module** function, Module* kernel) {
   ENTER_CONTEXT();
   return *function = kernel, kernel->runs_on(current_device()) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
@@ -105,6 +114,7 @@ CUresult cuLaunchKernelEx(const LaunchConfig* config, Module* kernel, char** par
   bool dependent = config->attribute_count > 0 && config->attributes[0] == kDependentLaunch;
   if (!kernel->runs_on(device)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
+  if (config->dynamic_shared_bytes > kernel->most_dynamic_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
   if (dependent && device_sm(device) < 90) return CUDA_ERROR_NOT_SUPPORTED;
   record("launch device=%d code=%s_%d stream=%zu dependent=%d blocks=%u threads=%u", device,
          kernel->sm < 0 ? "compute" : "sm", abs(kernel->sm), size_t(config->stream), dependent, blocks, threads);
@@ -115,7 +125,8 @@ CUresult cuLaunchKernelEx(const LaunchConfig* config, Module* kernel, char** par
   };
   std::vector<Line> argument(kernel->emulated->argument_bytes / sizeof(Line) + 1);
   memcpy(argument.data(), parameters[0], kernel->emulated->argument_bytes);
-  return enqueue(config->stream, [=] { kernel->run(blocks, threads, argument.data()); });
+  unsigned flag = kernel->emulated->has_flag ? *reinterpret_cast<unsigned*>(parameters[1]) : 0;
+  return enqueue(config->stream, [=] { kernel->run(blocks, threads, argument.data(), flag); });
 }
 
 }  // extern "C"

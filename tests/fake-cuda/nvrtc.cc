@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr int kSuccess = 0, kCompilationError = 6;
-constexpr int kArchitectures[] = {80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
+constexpr int kArchitectures[] = {80, 86, 87, 89, 90, 100, 103, 107, 110, 120, 121};
 
 constexpr char kFlags[] =
     " -std=c++17 -O1 -w -pipe -march=native -ffp-contract=off -fno-strict-aliasing -fno-math-errno"

@@ -159,11 +159,12 @@ namespace simt {
 
 inline thread_local volatile char shared_memory_anchor;
 
-template <auto function, class Argument>
-constexpr Kernel describe(void (*)(Argument), const char* name) {
-  return {name, SIMT_SM, sizeof(Argument),
-          [](const void* argument) { function(*static_cast<const Argument*>(argument)); },
-          [] { shared_memory_anchor = 0; }};
+template <auto function, class Argument, class... Flag>
+constexpr Kernel describe(void (*)(Argument, Flag...), const char* name) {
+  auto run_thread = [](const void* argument, unsigned flag) {
+    function(*static_cast<const Argument*>(argument), Flag(flag)...);
+  };
+  return {name, SIMT_SM, sizeof(Argument), sizeof...(Flag) > 0, run_thread, [] { shared_memory_anchor = 0; }};
 }
 
 }  // namespace simt

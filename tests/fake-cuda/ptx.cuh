@@ -37,7 +37,8 @@ static u32 max_magnitude(u32 a, u32 b, u32 infinity) {
   return one(a & 0x7FFF, b & 0x7FFF) | one(a >> 16 & 0x7FFF, b >> 16 & 0x7FFF) << 16 | 0x80008000;
 }
 
-inline void take_turn() {}
+inline void wait_for_predecessor() {}
+inline void release_successor() { simt::release_successor(); }
 inline void prefetch(const void* address) { (void)*static_cast<const volatile u8*>(address); }
 inline u32 max_magnitude_bf16x2(u32 a, u32 b) { return max_magnitude(a, b, 0x7F80); }
 inline u32 max_magnitude_f16x2(u32 a, u32 b) { return max_magnitude(a, b, 0x7C00); }
@@ -45,7 +46,6 @@ inline u32 to_bf16x2(float a, float b) { return convert<16, 7, 127, 0x7F80>(a, b
 inline u32 to_f16x2(float a, float b) { return convert<16, 10, 15, 0x7C00>(a, b); }
 inline u16 to_e4m3x2(float a, float b) { return convert<8, 3, 7, 0x7E>(a, b); }
 inline u16 to_e5m2x2(float a, float b) { return convert<8, 2, 15, 0x7B>(a, b); }
-inline u32 to_e2m1x2(float a, float b) { return convert<4, 1, 1, 7>(a, b); }
 inline float exp2_approximate(float x) { return __builtin_exp2f(x); }
 inline float reciprocal_approximate(float x) { return 1.0f / x; }
 
@@ -91,10 +91,15 @@ struct Product {
 
 inline Product multiply_wide(u32 a, u32 b) { return {a * b, u32(u64(a) * b >> 32)}; }
 
+// The faults that tests can plant in these two are swapped operands.
+inline u32 to_e2m1x2(float a, float b) {
+  return simt::is_faulty("e2m1") ? convert<4, 1, 1, 7>(b, a) : convert<4, 1, 1, 7>(a, b);
+}
+
 inline u32 to_e8m0_rounding_up(float value) {
   u32 code = 0;
   while (code < 254 && __builtin_ldexp(1, int(code) - 127) < value) ++code;
-  return code;
+  return simt::is_faulty("e8m0") ? code << 8 : code;
 }
 
 }  // namespace ptx

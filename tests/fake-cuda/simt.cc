@@ -38,6 +38,8 @@ Fiber fibers[kMaxThreads];
 Continuation scheduler;
 const Kernel* running_kernel;
 const void* running_argument;
+unsigned running_flag;
+bool released;
 unsigned long long exchanged[kLanes];
 int votes;
 
@@ -51,7 +53,7 @@ int votes;
 
 void serve_forever() {
   for (;;) {
-    running_kernel->run_thread(running_argument);
+    running_kernel->run_thread(running_argument, running_flag);
     suspend(State::kExited, 0, 0);
   }
 }
@@ -131,6 +133,13 @@ int barrier(bool vote, int line) {
   return votes;
 }
 
+void release_successor() { released = true; }
+
+bool is_faulty(const char* instruction) {
+  static const char* planted = getenv("FAKE_CUDA_FAULT");
+  return planted && strcmp(planted, instruction) == 0;
+}
+
 void fault(const char* format, ...) {
   fprintf(stderr, "fake CUDA: block %u of %u, thread %u: ", blockIdx.x, gridDim.x, threadIdx.x);
   va_list arguments;
@@ -141,8 +150,8 @@ void fault(const char* format, ...) {
   abort();
 }
 
-void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* argument,
-              void* shared_memory, unsigned long shared_bytes) {
+bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* argument,
+              unsigned flag, void* shared_memory, unsigned long shared_bytes) {
   // A GPU does not inherit the caller's rounding or flush-to-zero.
   fenv_t callers;
   fegetenv(&callers), fesetenv(FE_DFL_ENV);
@@ -150,7 +159,7 @@ void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const voi
   report.sa_sigaction = on_bad_access, report.sa_flags = SA_SIGINFO;
   sigaction(SIGSEGV, &report, &previous);
 
-  running_kernel = &kernel, running_argument = argument;
+  running_kernel = &kernel, running_argument = argument, running_flag = flag, released = false;
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     memset(shared_memory, 0x7B, shared_bytes);  // Large and finite in every float type.
@@ -159,6 +168,7 @@ void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const voi
 
   sigaction(SIGSEGV, &previous, nullptr);
   fesetenv(&callers);
+  return released;
 }
 
 // Kernels are built with GCC's checks of alignment and array bounds, which report here.

@@ -15,7 +15,8 @@ struct Kernel {
   const char* name;
   int sm;  // Negative if it stands for PTX.
   unsigned long argument_bytes;
-  void (*run_thread)(const void* argument);
+  bool has_flag;  // Whether an unsigned follows that first parameter.
+  void (*run_thread)(const void* argument, unsigned flag);
   // Makes the loader allocate the module's thread-local block, which is its shared memory.
   void (*touch_shared_memory)();
 };
@@ -26,11 +27,18 @@ const unsigned long long* exchange(unsigned mask, unsigned long long value, int 
 // Waits for every thread of the block that has not exited, and counts those that voted yes.
 int barrier(bool vote, int line);
 
+// Notes that the running kernel has let the next one start.
+void release_successor();
+
+// Whether FAKE_CUDA_FAULT names this instruction.
+bool is_faulty(const char* instruction);
+
 // Aborts with a message that names the running thread.
 [[noreturn]] void fault(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
-// Runs a grid, a block at a time. Shared memory is poisoned before each.
-void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* argument,
-              void* shared_memory, unsigned long shared_bytes);
+// Runs a grid, a block at a time. Shared memory is poisoned before each. Returns whether the kernel
+// released its successor.
+bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* argument,
+              unsigned flag, void* shared_memory, unsigned long shared_bytes);
 
 }  // namespace simt

@@ -43,11 +43,19 @@ fn the_doctor_lists_and_tests_each_device() {
         "driver: for CUDA 13.0",
         "NVRTC: 13.99",
         "cpu self-test: 8 casts",
-        "cuda:0: Fake GPU 0, compute capability 12.1, target sm_121a\ncuda:0 self-test: 8 casts",
+        "cuda:0: Fake GPU 0, compute capability 12.1, target sm_121a",
+        "cuda:0 instructions: FP4 and E8M0 conversions equal the reference\ncuda:0 self-test: 8 casts",
         "cuda:1: FAULT: cuda:1 (Fake GPU 1) is sm_75",
     ];
     expect(&mut doctor("121,75", &[]), 1, &lines);
     expect(&mut doctor("121", &[("MXCAST_FORCE_ARCH", "130")]), 1, &["FAULT: MXCAST_FORCE_ARCH"]);
+}
+
+#[test]
+fn the_doctor_says_that_a_wrong_instruction_was_replaced() {
+    let lines =
+        ["cuda:0 instructions: note: cuda:0 runs portable code", "cuda:0 self-test: 8 casts"];
+    expect(&mut doctor("121", &[("FAKE_CUDA_FAULT", "e2m1")]), 0, &lines);
 }
 
 #[test]
@@ -93,7 +101,8 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} mxfp8 --with grouped,dbias"), 6 + 4 * 2 + 2 * 2),
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * 2 + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
-        ("--arch all".into(), 10 * 129),
+        // Blackwell and later also get the portable code, and the trial that chooses.
+        ("--arch all".into(), 5 * 129 + 6 * (2 * 129 + 1)),
         ("--format all".into(), 2 * 129),
     ] {
         let mut command = on_fake("90,80,90", &format!("warmup --dry-run {options}"), &[]);

@@ -90,7 +90,7 @@ template <class C> INLINE void decode_rows(const DecodeArguments& arguments) {
   const Decoder<C> decoder{arguments, member, input, row, col};
   bool inside = row < member.rows && col < member.cols;
   if (inside) decoder.prefetch();
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   if (inside) decoder.run();
 }
 
@@ -98,7 +98,7 @@ template <class C> INLINE void decode_rows(const DecodeArguments& arguments) {
 template <class C> INLINE void decode_tiles(const DecodeArguments& arguments) {
   constexpr u32 WIDTH = Decoder<C>::WIDTH, ACROSS = C::TILE_COLS / WIDTH;
   static_assert(C::TILE_ROWS * ACROSS == C::THREADS * C::DEPTH);
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   Tile<C::TILE_ROWS, C::TILE_COLS> tile;
   if (!tile.template locate<C::GROUPED>(arguments.extent, blockIdx.x)) return;
   u32 row = tile.row + threadIdx.x / ACROSS * C::DEPTH;

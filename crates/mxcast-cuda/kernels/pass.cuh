@@ -18,7 +18,7 @@ struct PassArguments {
 
 // What both walks do before they touch memory. False if the noop flag says to stop.
 template <class Sink> INLINE bool begin_pass(const PassArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   if (is_skipped(arguments.noop)) return false;
   if (blockIdx.x == 0) Sink::begin(arguments.sink, arguments.extent);
   return true;
@@ -27,7 +27,7 @@ template <class Sink> INLINE bool begin_pass(const PassArguments& arguments) {
 // A pass that only finds an amax runs from the end, so that it leaves the start in the L2 cache for
 // the cast that follows.
 template <class C> INLINE u32 block_number() {
-  return C::BACKWARDS ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  return C::FROM_END ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 
 template <class T, int PARTS, int N> INLINE float amax_of(const Run<T> (&runs)[PARTS][N]) {
@@ -45,29 +45,30 @@ INLINE void raise_amax(const PassArguments& arguments, const Member& member, flo
   }
 }
 
-// For stages that never look across rows. Threads take stacks in the order of memory.
+// For stages that never look across rows. Threads take thread tiles in the order of memory.
 template <class C, class Sink> INLINE void walk_rows(const PassArguments& arguments) {
   const Member member = Member::lone(arguments.extent);
   const Source<C> source{arguments.source, arguments.extent, member};
   constexpr int PARTS = Source<C>::PARTS;
   constexpr int DEPTH = C::DEPTH;
-  using Stack = ::Stack<DEPTH, C::STEP>;
+  using ThreadTile = ::ThreadTile<DEPTH, C::STEP>;
 
-  // Stacks interleave: STEP of them start in neighbouring rows and fill STEP x DEPTH rows together.
+  // Thread tiles interleave: STEP of them start in neighbouring rows and fill STEP x DEPTH rows
+  // together.
   Place place = arguments.raster.place(u64(block_number<C>()) * C::THREADS + threadIdx.x);
   u32 row = place.row / C::STEP * (C::STEP * DEPTH) + place.row % C::STEP, col = place.col * RUN;
 
-  source.template prefetch<Stack>(row, col);
+  source.template prefetch<ThreadTile>(row, col);
   if (!begin_pass<Sink>(arguments)) return;
 
   Run<typename C::Value> runs[PARTS][DEPTH];
   float unused_sums[PARTS][RUN] = {};
-  source.template read<Stack>(row, col, runs, unused_sums);
+  source.template read<ThreadTile>(row, col, runs, unused_sums);
 
   if constexpr (Sink::ROWS) {
     Sink sink(arguments.sink, arguments.extent, member);
     UNROLL for (int part = 0; part < PARTS; ++part) {
-      sink.rows(runs[part], source.template rows_at<Stack>(part, row, col));
+      sink.rows(runs[part], source.template rows_at<ThreadTile>(part, row, col));
     }
   }
   if constexpr (C::AMAX) raise_amax<C>(arguments, member, amax_of(runs));
@@ -76,8 +77,8 @@ template <class C, class Sink> INLINE void walk_rows(const PassArguments& argume
 // The stages of a thread block that holds one tile.
 template <class C> struct TileWalk {
   using Value = typename C::Value;
-  using Rows = RowPatch<C>;
-  using Stack = typename Rows::Stack;
+  using Rows = RowWarpTile<C>;
+  using ThreadTile = typename Rows::ThreadTile;
   static constexpr int PARTS = Source<C>::PARTS, DEPTH = Rows::DEPTH;
   static_assert(C::TILE_ROWS * C::TILE_COLS == C::THREADS * DEPTH * RUN);
 
@@ -87,11 +88,12 @@ template <class C> struct TileWalk {
   const Source<C>& source;
 
   INLINE void prefetch() const {
-    source.template prefetch<Stack>(tile.row + Rows::line(), tile.col + Rows::position());
+    source.template prefetch<ThreadTile>(tile.row + Rows::line(), tile.col + Rows::position());
   }
 
   INLINE void read(Run<Value> (&runs)[PARTS][DEPTH], float (&sums)[PARTS][RUN]) const {
-    source.template read<Stack>(tile.row + Rows::line(), tile.col + Rows::position(), runs, sums);
+    source.template read<ThreadTile>(tile.row + Rows::line(), tile.col + Rows::position(), runs,
+                                     sums);
   }
 
   // Adds the tile's rows in a fixed order, into its row of the workspace.
@@ -109,25 +111,25 @@ template <class C> struct TileWalk {
 
   template <class Sink>
   INLINE void feed(Sink& sink, int part, const Run<Value> (&runs)[DEPTH]) const {
-    auto stack =
-        source.template rows_at<Stack>(part, tile.row + Rows::line(), tile.col + Rows::position());
+    auto thread_tile = source.template rows_at<ThreadTile>(part, tile.row + Rows::line(),
+                                                           tile.col + Rows::position());
     if constexpr (Sink::COLUMNS) {
       if (part > 0) __syncthreads();
       transposer().put(runs);
     }
-    if constexpr (Sink::ROWS) sink.rows(runs, stack);
+    if constexpr (Sink::ROWS) sink.rows(runs, thread_tile);
     if constexpr (Sink::ACROSS) {
-      sink.across(runs, stack, [&](u32 row, u32 col) {
+      sink.across(runs, thread_tile, [&](u32 row, u32 col) {
         return Place{tile.row + row, source.column(part, tile.col + col)};
       });
     }
     if constexpr (Sink::COLUMNS) {
-      using Columns = ColumnPatch<C>;
+      using Columns = ColumnWarpTile<C>;
       Run<Value> columns[DEPTH];
       __syncthreads();
       transposer().take(columns);
-      sink.columns(columns, source.template columns_at<Stack>(part, tile.row + Columns::position(),
-                                                              tile.col + Columns::line()));
+      sink.columns(columns, source.template columns_at<ThreadTile>(
+                                part, tile.row + Columns::position(), tile.col + Columns::line()));
     }
   }
 

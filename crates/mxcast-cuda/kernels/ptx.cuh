@@ -7,16 +7,23 @@
 namespace ptx {
 
 // Programmatic dependent launch starts a kernel while the one before it drains. This waits for that
-// one's results, so it comes before any access to memory, and then lets the next one start.
-INLINE void take_turn() {
+// one's results, so every kernel calls it before it touches memory.
+INLINE void wait_for_predecessor() {
 #if ARCH >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start before this one has stored anything. Only the generated stub calls
+// this, and only if the next kernel is ours: others may read without waiting.
+INLINE void release_successor() {
+#if ARCH >= 90
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 // Asks for a sector to be brought into the L2. All writes pass through there, so this may come
-// before `take_turn`.
+// before `wait_for_predecessor`.
 INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -4,7 +4,7 @@
 #include "sink.cuh"
 
 // S is the scheme. Rows, and the columns of the FP4 formats, go through `cast`. Columnwise FP8 is
-// stored untransposed, so it is cast from the stacks of rows, which stay in their registers.
+// stored untransposed, so it is cast from the thread tiles of rows, which stay in their registers.
 template <class C, class S> struct Quantize : Discard<C> {
   using Element = typename S::Element;
   using ScaleType = typename S::ScaleType;
@@ -30,20 +30,21 @@ template <class C, class S> struct Quantize : Discard<C> {
     if constexpr (!MX) record(arguments.rowwise), record(arguments.columnwise);
   }
 
-  template <class Stack> INLINE void rows(const Run<T> (&runs)[Stack::DEPTH], const Stack& stack) {
-    cast<Direction::Rowwise>(this->arguments.rowwise, runs, stack);
+  template <class ThreadTile>
+  INLINE void rows(const Run<T> (&runs)[ThreadTile::DEPTH], const ThreadTile& tile) {
+    cast<Direction::Rowwise>(this->arguments.rowwise, runs, tile);
   }
 
-  template <class Stack> INLINE void columns(Run<T> (&runs)[DEPTH], const Stack& stack) {
+  template <class ThreadTile> INLINE void columns(Run<T> (&runs)[DEPTH], const ThreadTile& tile) {
     if constexpr (S::HADAMARD) {
       Hadamard rotate(this->arguments.signs);
       UNROLL for (int k = 0; k < DEPTH; ++k) runs[k] = rotate(runs[k]);
     }
-    cast<Direction::Columnwise>(this->arguments.columnwise, runs, stack);
+    cast<Direction::Columnwise>(this->arguments.columnwise, runs, tile);
   }
 
-  template <class Stack, class Where>
-  INLINE void across(const Run<T> (&runs)[DEPTH], const Stack& stack, Where place) {
+  template <class ThreadTile, class Where>
+  INLINE void across(const Run<T> (&runs)[DEPTH], const ThreadTile& tile, Where place) {
     using Multiplier = typename T::Wide;  // which holds any power of two
     __shared__ ColumnReducer<C, T, S::BLOCK> reducer;
     __shared__ Vector<4> shared[C::TILE_ROWS / S::BLOCK][C::TILE_COLS * T::BYTES / 16];
@@ -68,17 +69,17 @@ template <class C, class S> struct Quantize : Discard<C> {
     __syncthreads();
 
     Run<Multiplier> multipliers;
-    auto* band = reinterpret_cast<const u8*>(shared[RowPatch<C>::line() / S::BLOCK]);
-    load_aligned(multipliers.word, band + RowPatch<C>::position() * T::BYTES);
+    auto* band = reinterpret_cast<const u8*>(shared[RowWarpTile<C>::line() / S::BLOCK]);
+    load_aligned(multipliers.word, band + RowWarpTile<C>::position() * T::BYTES);
     u32 words[DEPTH][WORDS];
     encode(runs, [&](int, int i) { return multipliers[SQUARES ? 0 : i]; }, words);
-    if constexpr (S::COLUMNWISE) output.set_data(stack, words);
+    if constexpr (S::COLUMNWISE) output.set_data(tile, words);
     if constexpr (S::ROWWISE && SQUARES) {
       Output<Direction::Rowwise> rowwise(this->arguments.rowwise, this->extent, this->member);
       u32 codes[DEPTH];
       UNROLL for (u32& code : codes) code = 254 - (bits(multipliers[0]) >> 23);
-      set_scales(rowwise, stack, codes);
-      rowwise.set_data(stack, words);
+      set_scales(rowwise, tile, codes);
+      rowwise.set_data(tile, words);
     }
   }
 
@@ -92,39 +93,40 @@ template <class C, class S> struct Quantize : Discard<C> {
   // The lanes that lie along a line, which only 2D blocks need to know.
   template <Direction DIRECTION> static constexpr INLINE int lanes_along() {
     if constexpr (!S::BLOCK_2D) return WARP;
-    else if constexpr (DIRECTION == Direction::Rowwise) return RowPatch<C>::RUN_LANES;
-    else return ColumnPatch<C>::RUN_LANES;
+    else if constexpr (DIRECTION == Direction::Rowwise) return RowWarpTile<C>::RUN_LANES;
+    else return ColumnWarpTile<C>::RUN_LANES;
   }
 
-  template <Direction DIRECTION, class Stack>
-  INLINE void cast(const Side& side, const Run<T> (&runs)[Stack::DEPTH], const Stack& stack) const {
+  template <Direction DIRECTION, class ThreadTile>
+  INLINE void cast(const Side& side, const Run<T> (&runs)[ThreadTile::DEPTH],
+                   const ThreadTile& tile) const {
     Output<DIRECTION> output(side, this->extent, this->member);
     // The runs that share a scale: one, or all of this thread's part of a 2D block.
-    constexpr int N = Stack::DEPTH, SHARING = S::BLOCK_2D ? N : 1;
+    constexpr int N = ThreadTile::DEPTH, SHARING = S::BLOCK_2D ? N : 1;
     u32 codes[N];
     float multipliers[N];
-    auto tensor = tensor_scale(output, stack.line);
+    auto tensor = tensor_scale(output, tile.line);
     UNROLL for (int first = 0; first < N; first += SHARING) {
-      if (S::ROW_SCALED && first > 0) tensor = tensor_scale(output, stack.line_of(first));
+      if (S::ROW_SCALED && first > 0) tensor = tensor_scale(output, tile.line_of(first));
       Scale scale = choose<lanes_along<DIRECTION>()>(
           reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]), tensor);
       UNROLL for (int k = first; k < first + SHARING; ++k) {
         codes[k] = scale.code, multipliers[k] = scale.multiplier;
       }
     }
-    set_scales(output, stack, codes);
+    set_scales(output, tile, codes);
     u32 words[N][WORDS];
-    if constexpr (S::STOCHASTIC) encode_stochastically<DIRECTION>(runs, stack, multipliers, words);
+    if constexpr (S::STOCHASTIC) encode_stochastically<DIRECTION>(runs, tile, multipliers, words);
     else encode(runs, [&](int k, int) { return multipliers[k]; }, words);
-    output.set_data(stack, words);
+    output.set_data(tile, words);
   }
 
-  template <Direction DIRECTION, class Stack>
-  INLINE void set_scales(const MemberSide<S, DIRECTION, C::GROUPED>& output, const Stack& stack,
-                         const u32 (&codes)[Stack::DEPTH]) const {
+  template <Direction DIRECTION, class ThreadTile>
+  INLINE void set_scales(const MemberSide<S, DIRECTION, C::GROUPED>& output, const ThreadTile& tile,
+                         const u32 (&codes)[ThreadTile::DEPTH]) const {
     // The second half of a gated backward pass starts wherever the first ends.
     bool halves = C::Function::GATED && C::Function::BACKWARD && DIRECTION == Direction::Rowwise;
-    output.set_scales(stack, codes, !halves || this->member.cols / 2 % (4 * RUN) == 0);
+    output.set_scales(tile, codes, !halves || this->member.cols / 2 % (4 * RUN) == 0);
   }
 
   template <int LANES, int N>
@@ -180,15 +182,15 @@ template <class C, class S> struct Quantize : Discard<C> {
     }
   }
 
-  template <Direction DIRECTION, class Stack>
-  INLINE void encode_stochastically(const Run<T> (&runs)[Stack::DEPTH], const Stack& stack,
-                                    const float (&multipliers)[Stack::DEPTH],
-                                    u32 (&words)[Stack::DEPTH][WORDS]) const {
-    u32 blocks = (this->member.length(DIRECTION) + RUN - 1) / RUN, random[Stack::DEPTH][4];
-    u64 first = this->member.first_element + u64(stack.line) * blocks + stack.position / RUN;
-    philox.draw(2 * first + (DIRECTION == Direction::Columnwise), 2 * Stack::STEP * u64(blocks),
-                random);
-    UNROLL for (int k = 0; k < Stack::DEPTH; ++k) {
+  template <Direction DIRECTION, class ThreadTile>
+  INLINE void encode_stochastically(const Run<T> (&runs)[ThreadTile::DEPTH], const ThreadTile& tile,
+                                    const float (&multipliers)[ThreadTile::DEPTH],
+                                    u32 (&words)[ThreadTile::DEPTH][WORDS]) const {
+    u32 blocks = (this->member.length(DIRECTION) + RUN - 1) / RUN, random[ThreadTile::DEPTH][4];
+    u64 first = this->member.first_element + u64(tile.line) * blocks + tile.position / RUN;
+    philox.draw(2 * first + (DIRECTION == Direction::Columnwise),
+                2 * ThreadTile::STEP * u64(blocks), random);
+    UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
       // The multiplier takes the factor for free, unless it is so small that it would lose bits.
       Run<T> run = runs[k];
       float multiplier = multipliers[k], scaled[RUN];

@@ -63,7 +63,7 @@ struct Square {
 
 // 32 threads move the scales of 128 x 128 elements.
 INLINE void relayout(const RelayoutArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   // Finding a member takes a whole warp. Otherwise lanes lie along the rows, to fill sectors.
   constexpr u32 TILES = THREADS / WARP;
   bool by_warp = arguments.grouped || arguments.columnwise;

@@ -3,7 +3,7 @@
 
 #include "member.cuh"
 #include "minifloat.cuh"
-#include "stack.cuh"
+#include "thread_tile.cuh"
 
 enum class Order : u32 { LineMajor, BlockMajor, Swizzled };
 
@@ -83,9 +83,9 @@ template <class F, Direction DIRECTION, bool GROUPED> struct MemberSide {
            packed_bytes<Element>(inner);
   }
 
-  template <class Stack, int WORDS>
-  INLINE void set_data(const Stack& stack, const u32 (&words)[Stack::DEPTH][WORDS]) const {
-    stack.store(data(stack.line, stack.position), stride(), words);
+  template <class ThreadTile, int WORDS>
+  INLINE void set_data(const ThreadTile& tile, const u32 (&words)[ThreadTile::DEPTH][WORDS]) const {
+    tile.store(data(tile.line, tile.position), stride(), words);
   }
 
   // The scale of the block that holds `position`.
@@ -99,26 +99,26 @@ template <class F, Direction DIRECTION, bool GROUPED> struct MemberSide {
     if (scales.holds(line, position / F::BLOCK)) scale(line, position) = real ? code : 0;
   }
 
-  // Writes the scales of a stack. Every lane must call this. With `in_quads`, each four lanes hold
-  // the runs of 64 aligned positions.
-  template <class Stack>
-  INLINE void set_scales(const Stack& stack, const u32 (&codes)[Stack::DEPTH],
+  // Writes the scales of a thread tile. Every lane must call this. With `in_quads`, each four lanes
+  // hold the runs of 64 aligned positions.
+  template <class ThreadTile>
+  INLINE void set_scales(const ThreadTile& tile, const u32 (&codes)[ThreadTile::DEPTH],
                          bool in_quads) const {
-    if constexpr (Stack::DEPTH % 4 == 0) {
+    if constexpr (ThreadTile::DEPTH % 4 == 0) {
       if (in_quads && (u64(scales.data) | scales.stride | scales.padded_blocks) % 4 == 0) {
-        UNROLL for (int first = 0; first < Stack::DEPTH; first += 4) {
+        UNROLL for (int first = 0; first < ThreadTile::DEPTH; first += 4) {
           u32 word = 0;
           UNROLL for (int k = 0; k < 4; ++k) {
-            word |= (stack.has(first + k) ? codes[first + k] : 0) << 8 * k;
+            word |= (tile.has(first + k) ? codes[first + k] : 0) << 8 * k;
           }
-          set_quad(stack.line_of(first + lane() % 4), stack.position - lane() % 4 * RUN, word);
+          set_quad(tile.line_of(first + lane() % 4), tile.position - lane() % 4 * RUN, word);
         }
         return;
       }
     }
     if (lane() % (F::BLOCK / RUN) != 0) return;
-    UNROLL for (int k = 0; k < Stack::DEPTH; ++k) {
-      set_scale(stack.line_of(k), stack.position, codes[k]);
+    UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
+      set_scale(tile.line_of(k), tile.position, codes[k]);
     }
   }
 

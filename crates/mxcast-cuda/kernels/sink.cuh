@@ -1,16 +1,16 @@
 // The last stage of a pass: what becomes of its values.
 //
 // A sink is made once per thread, and may have any of three methods:
-//   rows(runs, stack)           a stack of rows
-//   across(runs, stack, place)  the same, to be reduced down the tile's columns; `place(row, col)`
+//   rows(runs, tile)           a thread tile of rows
+//   across(runs, tile, place)  the same, to be reduced down the tile's columns; `place(row, col)`
 //                               says where in the matrix a place in the tile is
-//   columns(runs, stack)        a stack of columns
+//   columns(runs, tile)        a thread tile of columns
 // Every thread of a block calls them together. The quantizing sink is in quantize.cuh.
 #pragma once
 
 #include "activation.cuh"
 #include "hadamard.cuh"
-#include "patch.cuh"
+#include "warp_tile.cuh"
 #include "random.cuh"
 #include "scale.cuh"
 #include "side.cuh"
@@ -59,15 +59,15 @@ template <class C> struct Discard {
 
  protected:
   // Stores each run as `finish` leaves it, into lines of `length` values.
-  template <class T, class Stack, class Finish>
-  INLINE void store_values(u8* data, u32 length, const Run<T> (&runs)[Stack::DEPTH],
-                           const Stack& stack, Finish finish) const {
-    u32 words[Stack::DEPTH][Run<T>::WORDS];
-    UNROLL for (int k = 0; k < Stack::DEPTH; ++k) {
+  template <class T, class ThreadTile, class Finish>
+  INLINE void store_values(u8* data, u32 length, const Run<T> (&runs)[ThreadTile::DEPTH],
+                           const ThreadTile& tile, Finish finish) const {
+    u32 words[ThreadTile::DEPTH][Run<T>::WORDS];
+    UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
       reinterpret_cast<Run<T>&>(words[k]) = finish(runs[k]);
     }
-    u64 first = member.first_element + u64(stack.line) * length + stack.position;
-    stack.store(data + first * T::BYTES, u64(length) * T::BYTES, words);
+    u64 first = member.first_element + u64(tile.line) * length + tile.position;
+    tile.store(data + first * T::BYTES, u64(length) * T::BYTES, words);
   }
 };
 
@@ -76,39 +76,39 @@ template <class C> struct Values : Discard<C> {
   using T = typename C::Value;
   static constexpr bool ROWS = true;
 
-  template <class Stack> INLINE void rows(const Run<T> (&runs)[Stack::DEPTH], const Stack& stack) {
-    this->store_values(this->arguments.rowwise.data, this->member.cols, runs, stack,
-                       [](Run<T> run) {
-                         // Without an activation, no arithmetic has given each NaN the one form
-                         // that backends write.
-                         if constexpr (!same<typename C::Function, Identity>) return run;
-                         float values[RUN];
-                         UNROLL for (int i = 0; i < RUN; ++i) {
-                           values[i] = run[i] == run[i] ? run[i] : from_bits(~SIGN);
-                         }
-                         return Run<T>::of(values);
-                       });
+  template <class ThreadTile>
+  INLINE void rows(const Run<T> (&runs)[ThreadTile::DEPTH], const ThreadTile& tile) {
+    this->store_values(this->arguments.rowwise.data, this->member.cols, runs, tile, [](Run<T> run) {
+      // Without an activation, no arithmetic has given each NaN the one form
+      // that backends write.
+      if constexpr (!same<typename C::Function, Identity>) return run;
+      float values[RUN];
+      UNROLL for (int i = 0; i < RUN; ++i) {
+        values[i] = run[i] == run[i] ? run[i] : from_bits(~SIGN);
+      }
+      return Run<T>::of(values);
+    });
   }
 };
 
 template <class C> struct RotatedValues : Discard<C> {
   using Discard<C>::Discard;
-  using P = ColumnPatch<C>;
+  using P = ColumnWarpTile<C>;
   static constexpr bool COLUMNS = true;
 
-  INLINE void columns(const Run<BF16> (&runs)[P::DEPTH], const typename P::Stack& stack) {
-    this->store_values(this->arguments.columnwise.data, this->member.rows, runs, stack,
+  INLINE void columns(const Run<BF16> (&runs)[P::DEPTH], const typename P::ThreadTile& tile) {
+    this->store_values(this->arguments.columnwise.data, this->member.rows, runs, tile,
                        Hadamard(this->arguments.signs));
   }
 };
 
 template <class C> struct RotatedAmax : Discard<C> {
   using Discard<C>::Discard;
-  using P = ColumnPatch<C>;
+  using P = ColumnWarpTile<C>;
   static constexpr bool COLUMNS = true;
   float amax = 0;
 
-  INLINE void columns(const Run<BF16> (&runs)[P::DEPTH], const typename P::Stack&) {
+  INLINE void columns(const Run<BF16> (&runs)[P::DEPTH], const typename P::ThreadTile&) {
     Hadamard rotate(this->arguments.signs);
     UNROLL for (int k = 0; k < P::DEPTH; ++k) amax = fmaxf(amax, rotate.amax(runs[k]));
   }
@@ -125,11 +125,11 @@ template <class C> struct RotatedAmax : Discard<C> {
 template <class C, bool OF_ROWS, bool OF_COLUMNS> struct LineAmax : Discard<C> {
   using Discard<C>::Discard;
   using T = typename C::Value;
-  using P = RowPatch<C>;
+  using P = RowWarpTile<C>;
   static constexpr bool ROWS = OF_ROWS, ACROSS = OF_COLUMNS;
 
-  // The first lanes along a stack take one of its lines each, so one atomic serves the warp.
-  INLINE void rows(const Run<T> (&runs)[P::DEPTH], const typename P::Stack& stack) {
+  // The first lanes along a thread tile take one of its lines each, so one atomic serves the warp.
+  INLINE void rows(const Run<T> (&runs)[P::DEPTH], const typename P::ThreadTile& tile) {
     u32 mine = lane() % P::RUN_LANES;
     float amax = 0;
     UNROLL for (int k = 0; k < P::DEPTH; ++k) {
@@ -137,11 +137,11 @@ template <class C, bool OF_ROWS, bool OF_COLUMNS> struct LineAmax : Discard<C> {
       if (k == mine) amax = of_line;
     }
     if (mine < P::DEPTH)
-      raise_line(this->arguments.rowwise, Direction::Rowwise, stack.line + mine, amax);
+      raise_line(this->arguments.rowwise, Direction::Rowwise, tile.line + mine, amax);
   }
 
   template <class Where>
-  INLINE void across(const Run<T> (&runs)[P::DEPTH], const typename P::Stack&, Where place) {
+  INLINE void across(const Run<T> (&runs)[P::DEPTH], const typename P::ThreadTile&, Where place) {
     __shared__ ColumnReducer<C, T, C::TILE_ROWS> reducer;
     reducer.amax(runs, [&](u32 row, u32 col, const float* amaxes) {
       UNROLL for (int i = 0; i < T::PER_WORD; ++i) {

@@ -3,7 +3,7 @@
 
 #include "activation.cuh"
 #include "member.cuh"
-#include "stack.cuh"
+#include "thread_tile.cuh"
 
 struct Matrix {
   const u8* data;
@@ -36,37 +36,37 @@ template <class C> struct Source {
     return part == PARTS - 1 || col < width() ? part * width() + col : NOWHERE;
   }
 
-  // Where a part's values belong, for the stack of rows at `row` and `col`.
-  template <class Stack> INLINE Stack rows_at(int part, u32 row, u32 col) const {
-    return Stack::within(member.rows, (part + 1) * width(), row, column(part, col));
+  // Where a part's values belong, for the thread tile of rows at `row` and `col`.
+  template <class ThreadTile> INLINE ThreadTile rows_at(int part, u32 row, u32 col) const {
+    return ThreadTile::within(member.rows, (part + 1) * width(), row, column(part, col));
   }
 
-  // The same for a stack of columns.
-  template <class Stack> INLINE Stack columns_at(int part, u32 row, u32 col) const {
-    return Stack::within((part + 1) * width(), member.rows, column(part, col), row);
+  // The same for a thread tile of columns.
+  template <class ThreadTile> INLINE ThreadTile columns_at(int part, u32 row, u32 col) const {
+    return ThreadTile::within((part + 1) * width(), member.rows, column(part, col), row);
   }
 
   // Starts to bring in what `read` will want of the first input.
-  template <class Stack> INLINE void prefetch(u32 row, u32 col) const {
+  template <class ThreadTile> INLINE void prefetch(u32 row, u32 col) const {
     if (ARCH < 90 || !C::PREFETCH || !arguments.aligned) return;
-    Stack stack = Stack::within(member.rows, width(), row, col);
-    UNROLL for (int k = 0; k < Stack::DEPTH; ++k) {
-      if (stack.has(k)) ptx::prefetch(address(arguments.input, 0, stack, k));
+    ThreadTile tile = ThreadTile::within(member.rows, width(), row, col);
+    UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
+      if (tile.has(k)) ptx::prefetch(address(arguments.input, 0, tile, k));
     }
   }
 
-  // Reads a stack of rows, with the loads of C::BATCH of them in flight together. Adds the values,
-  // before they are rounded, to `sums`.
-  template <class Stack>
-  INLINE void read(u32 row, u32 col, Run<Value> (&runs)[PARTS][Stack::DEPTH],
+  // Reads a thread tile of rows, with the loads of C::BATCH of them in flight together. Adds the
+  // values, before they are rounded, to `sums`.
+  template <class ThreadTile>
+  INLINE void read(u32 row, u32 col, Run<Value> (&runs)[PARTS][ThreadTile::DEPTH],
                    float (&sums)[PARTS][RUN]) const {
-    Stack stack = Stack::within(member.rows, width(), row, col);
-    UNROLL for (int first = 0; first < Stack::DEPTH; first += C::BATCH) {
+    ThreadTile tile = ThreadTile::within(member.rows, width(), row, col);
+    UNROLL for (int first = 0; first < ThreadTile::DEPTH; first += C::BATCH) {
       Inputs inputs[C::BATCH];
       if (arguments.aligned) {
-        UNROLL for (int i = 0; i < C::BATCH; ++i) inputs[i] = fetch<true>(stack, first + i);
+        UNROLL for (int i = 0; i < C::BATCH; ++i) inputs[i] = fetch<true>(tile, first + i);
       } else {
-        UNROLL for (int i = 0; i < C::BATCH; ++i) inputs[i] = fetch<false>(stack, first + i);
+        UNROLL for (int i = 0; i < C::BATCH; ++i) inputs[i] = fetch<false>(tile, first + i);
       }
       UNROLL for (int i = 0; i < C::BATCH; ++i) {
         float values[PARTS][RUN];
@@ -86,21 +86,23 @@ template <class C> struct Source {
     Run<Input> x, g, grad;
   };
 
-  // Where run k of a stack is in `matrix`, whose columns count from `first_col`.
-  template <class Stack>
-  INLINE const u8* address(const Matrix& matrix, u32 first_col, const Stack& stack, int k) const {
+  // Where run k of a thread tile is in `matrix`, whose columns count from `first_col`.
+  template <class ThreadTile>
+  INLINE const u8* address(const Matrix& matrix, u32 first_col, const ThreadTile& tile,
+                           int k) const {
     bool flat = C::GROUPED && extent.col_sizes.data;
     u64 stride = flat ? member.cols : matrix.stride,
         origin = flat ? member.first_element : member.first_row * stride;
     const u8* top =
-        matrix.data + (origin + stack.line * stride + first_col + stack.position) * Input::BYTES;
-    return top + k * Stack::STEP * Input::BYTES * stride;
+        matrix.data + (origin + tile.line * stride + first_col + tile.position) * Input::BYTES;
+    return top + k * ThreadTile::STEP * Input::BYTES * stride;
   }
 
-  template <bool ALIGNED, class Stack> INLINE Inputs fetch(const Stack& stack, int k) const {
+  template <bool ALIGNED, class ThreadTile>
+  INLINE Inputs fetch(const ThreadTile& tile, int k) const {
     auto from = [&](Run<Input>& run, const Matrix& matrix, u32 first_col) {
-      load<ALIGNED, RUN>(run.word, address(matrix, first_col, stack, k), stack.position,
-                         stack.has(k) ? stack.values_left : 0);
+      load<ALIGNED, RUN>(run.word, address(matrix, first_col, tile, k), tile.position,
+                         tile.has(k) ? tile.values_left : 0);
     };
     Inputs inputs = {};
     from(inputs.x, arguments.input, 0);

@@ -20,7 +20,7 @@ struct SumBiasArguments {
 
 // A column's partial sums are dealt out to `slices` threads, and the first of them adds theirs.
 INLINE void sum_bias(const SumBiasArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   const u32 slices = arguments.slices, width = THREADS / slices, slice = threadIdx.x / width;
   const Extent& extent = arguments.extent;
   u32 index = blockIdx.x / extent.tiles_across,
@@ -68,7 +68,7 @@ struct ClearArguments {
 
 // A thread clears 16 bytes of each range.
 INLINE void clear(const ClearArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   if (is_skipped(arguments.noop)) return;
   u64 start = (u64(blockIdx.x) * THREADS + threadIdx.x) * 16;
   const u32 zeros[4] = {};
@@ -86,7 +86,7 @@ struct UploadArguments {
 };
 
 INLINE void upload(const UploadArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   if (threadIdx.x < arguments.count)
     arguments.output.set(arguments.first + threadIdx.x, arguments.values[threadIdx.x]);
 }
@@ -98,7 +98,7 @@ struct OffsetsArguments {
 
 // One warp scans the sizes. Sums wrap.
 INLINE void offsets(const OffsetsArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   if (warp() > 0) return;
   if (arguments.leading_zero && lane() == 0) arguments.output.set(0, 0);
   u64 before = 0;
@@ -160,7 +160,7 @@ INLINE void gather_tile(const GatherArguments& arguments, const i64* row_starts,
 }
 
 INLINE void gather(const GatherArguments& arguments) {
-  ptx::take_turn();
+  ptx::wait_for_predecessor();
   __shared__ i64 row_starts[GATHER_TILE];
   __shared__ u32 tile[GATHER_TILE][GATHER_TILE + 1];
   if (threadIdx.x < GATHER_TILE) {

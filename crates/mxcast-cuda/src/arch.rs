@@ -39,6 +39,7 @@ impl Arch {
         row( 90, "a",    true,  false, false, 227), // H100, H200
         row(100, "a",    true,  true,  true,  227), // B200
         row(103, "a",    true,  true,  true,  227), // B300
+        row(107, "a",    true,  true,  true,  227), // Rubin
         row(110, "a",    true,  true,  true,  227), // Jetson Thor
         row(120, "a",    true,  true,  true,   99), // RTX 50
         row(121, "a",    true,  true,  true,   99), // DGX Spark
@@ -49,6 +50,11 @@ impl Arch {
     pub fn new(sm: u32) -> Option<Self> {
         let nearest = Self::ALL.iter().rfind(|arch| arch.sm <= sm)?;
         Some(if nearest.sm == sm { *nearest } else { row(sm, "", nearest.fp8, false, false, 48) })
+    }
+
+    /// The code path that does without the instructions of this architecture alone.
+    pub(crate) fn portable(self) -> Self {
+        Self { suffix: "", fp4: false, e8m0: false, ..self }
     }
 
     /// Whether this architecture has every instruction that code written for `other` may use.
@@ -99,6 +105,12 @@ impl Target {
         }
     }
 
+    /// The portable code that takes over if the GPU's FP4 or E8M0 instructions fail their trial.
+    /// A target that uses neither has none.
+    pub fn fallback(self) -> Option<Self> {
+        (self.path.fp4 || self.path.e8m0).then(|| Self { path: self.path.portable(), ..self })
+    }
+
     fn forced(gpu: Arch, name: &str) -> Result<Self> {
         let path = name.parse().ok().filter(|path| gpu.includes(path)).ok_or_else(|| {
             let choices = Arch::ALL.iter().filter(|path| gpu.includes(path));
@@ -119,9 +131,10 @@ impl From<Arch> for Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.gpu == self.path {
-            true => self.gpu.fmt(f),
-            false => write!(f, "{} with the code path of {}", self.gpu, self.path),
+        match *self {
+            Self { gpu, path } if path == gpu => gpu.fmt(f),
+            Self { gpu, path } if path == gpu.portable() => write!(f, "{gpu} with portable code"),
+            Self { gpu, path } => write!(f, "{gpu} with the code path of {path}"),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUresult, CUstream_flags, CUstreamCaptureMode, CUstreamCaptureStatus};
 use mxcast_core::{Result, Stream};
 
 use crate::Gpu;
 use crate::device::current_handle;
-use crate::driver::Check;
+use crate::driver::{Check, Driver};
 
 /// Keeps a GPU current on this thread. Dropping it restores whatever was current before.
 #[derive(Debug)]
@@ -23,10 +23,10 @@ impl Gpu {
     /// context or any other, that only queries the driver.
     #[inline]
     pub fn enter(&'static self) -> Result<Context> {
-        let pushed = current_handle() != Some(self.handle);
+        let pushed = current_handle(self.driver) != Some(self.handle);
         if pushed {
             // SAFETY: the context is never released.
-            unsafe { sys::cuCtxPushCurrent_v2(self.primary_context()?) }
+            unsafe { (self.driver.push_context)(self.primary_context()?) }
                 .or_cannot(format_args!("make cuda:{} current", self.ordinal()))?;
         }
         Ok(Context { gpu: self, pushed, on_this_thread: PhantomData })
@@ -38,7 +38,7 @@ impl Drop for Context {
     fn drop(&mut self) {
         if self.pushed {
             // SAFETY: `enter` pushed a context on this thread. The driver writes one handle.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+            unsafe { (self.driver().pop_context)(&mut ptr::null_mut()) };
         }
     }
 }
@@ -50,12 +50,30 @@ impl Context {
         self.gpu
     }
 
+    #[inline]
+    pub(crate) fn driver(&self) -> &'static Driver {
+        self.gpu.driver
+    }
+
+    /// Runs `work` with a new stream, which is ordered with no other.
+    pub(crate) fn on_own_stream<T>(&self, work: impl FnOnce(Stream) -> Result<T>) -> Result<T> {
+        let (mut raw, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the driver writes one handle, which is alive until `work` has returned. What is
+        // queued on it by then still runs.
+        unsafe {
+            (self.driver().stream_create)(&mut raw, flags).or_cannot("create a stream")?;
+            let result = work(Stream::from_raw(raw.cast()));
+            (self.driver().stream_destroy)(raw);
+            result
+        }
+    }
+
     /// Whether work on `stream` is being captured in a graph, or would disturb a capture.
     pub fn is_capturing(&self, stream: Stream) -> Result<bool> {
         let idle = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut state = idle;
         // SAFETY: a `Stream` is alive, and the driver writes one state.
-        match unsafe { sys::cuStreamIsCapturing(stream.as_raw().cast(), &mut state) } {
+        match unsafe { (self.driver().stream_is_capturing)(stream.as_raw().cast(), &mut state) } {
             CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
             status => status.or_cannot("query the stream").map(|()| state != idle),
         }
@@ -64,19 +82,19 @@ impl Context {
     /// Waits for the work on `stream`, and reports any fault in it.
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
         // SAFETY: a `Stream` is alive.
-        unsafe { sys::cuStreamSynchronize(stream.as_raw().cast()) }
+        unsafe { (self.driver().stream_synchronize)(stream.as_raw().cast()) }
             .or_cannot(format_args!("finish the work on cuda:{}", self.gpu.ordinal()))
     }
 
     /// Runs `work`, which has no part in any graph. CUDA would otherwise take a call that allocates
     /// or waits for a mistake, and end every capture that is under way on any thread.
     pub fn outside_capture<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Exchange(CUstreamCaptureMode);
+        struct Exchange(&'static Driver, CUstreamCaptureMode);
 
         impl Exchange {
             fn exchange(&mut self) {
                 // SAFETY: the driver swaps one mode with this thread's.
-                unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+                unsafe { (self.0.exchange_capture_mode)(&mut self.1) };
             }
         }
 
@@ -86,7 +104,7 @@ impl Context {
             }
         }
 
-        let mut mode = Exchange(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        let mut mode = Exchange(self.driver(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
         mode.exchange();
         work()
     }

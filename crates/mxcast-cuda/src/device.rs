@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute as Attribute, CUresult};
 use mxcast_core::{Error, Result};
 
-use crate::driver::{Check, describe};
-use crate::{Arch, Target, Version, driver_version};
+use crate::driver::{Check, Driver, describe, driver};
+use crate::proof::Verdict;
+use crate::{Arch, Target, Version};
 
 /// Older drivers cannot capture a dependent launch in a graph.
 const CAPTURES_DEPENDENT_LAUNCH: Version = Version { major: 12, minor: 3 };
@@ -19,11 +20,14 @@ pub struct Gpu {
     ordinal: u32,
     name: String,
     target: Target,
+    pub(crate) driver: &'static Driver,
     pub(crate) handle: CUdevice,
     /// Whether a kernel may be launched before its predecessor in the stream has ended.
     pub(crate) dependent_launch: bool,
     /// Whether it has a stream-ordered allocator. Some virtual GPUs do not.
     pub(crate) memory_pools: bool,
+    /// Set once its conversion instructions have been tried.
+    pub(crate) verdict: OnceLock<Verdict>,
     primary_context: AtomicPtr<sys::CUctx_st>,
 }
 
@@ -48,21 +52,20 @@ pub fn gpu(ordinal: u32) -> Result<&'static Gpu> {
 
 /// The ordinal of the device that is current on this thread, if any. This never initialises CUDA.
 pub fn current_device() -> Option<u32> {
-    driver_version().ok()?;
     // The driver's handle of a device is its ordinal.
-    current_handle().map(|handle| handle as u32)
+    current_handle(driver().ok()?).map(|handle| handle as u32)
 }
 
-/// The device of this thread's current context. The driver must be loaded.
+/// The device of this thread's current context.
 #[inline]
-pub(crate) fn current_handle() -> Option<CUdevice> {
+pub(crate) fn current_handle(driver: &Driver) -> Option<CUdevice> {
     let (mut context, mut handle) = (std::ptr::null_mut(), 0);
     // Asking for the device without a context is an error, which compute-sanitizer would report.
     // SAFETY: each call writes one handle.
     let found = unsafe {
-        sys::cuCtxGetCurrent(&mut context) == CUresult::CUDA_SUCCESS
+        (driver.current_context)(&mut context) == CUresult::CUDA_SUCCESS
             && !context.is_null()
-            && sys::cuCtxGetDevice(&mut handle) == CUresult::CUDA_SUCCESS
+            && (driver.current_device)(&mut handle) == CUresult::CUDA_SUCCESS
     };
     found.then_some(handle)
 }
@@ -74,9 +77,9 @@ fn devices() -> Result<&'static [Result<Gpu>], &'static Error> {
 }
 
 fn enumerate() -> Result<Vec<Result<Gpu>>> {
-    let driver = driver_version().map_err(Error::clone)?;
+    let driver = driver().map_err(Error::clone)?;
     // SAFETY: the driver is loaded, and may be initialised any number of times.
-    match unsafe { sys::cuInit(0) } {
+    match unsafe { (driver.init)(0) } {
         status @ CUresult::CUDA_ERROR_NO_DEVICE => {
             let cure = "check nvidia-smi and CUDA_VISIBLE_DEVICES";
             return Err(Error::Unavailable(format!("{}: {cure}", describe(status))));
@@ -85,24 +88,24 @@ fn enumerate() -> Result<Vec<Result<Gpu>>> {
     }
     let mut count = 0;
     // SAFETY: the driver writes one integer.
-    unsafe { sys::cuDeviceGetCount(&mut count) }.or_cannot("count the GPUs")?;
+    unsafe { (driver.device_count)(&mut count) }.or_cannot("count the GPUs")?;
     Ok((0..count as u32).map(|ordinal| Gpu::query(ordinal, driver)).collect())
 }
 
 impl Gpu {
-    fn query(ordinal: u32, driver: Version) -> Result<Self> {
+    fn query(ordinal: u32, driver: &'static Driver) -> Result<Self> {
         let action = &format!("query cuda:{ordinal}");
         let (mut handle, mut name) = (0, [0u8; 256]);
         // SAFETY: the driver writes one handle, and a name no longer than it is told.
         unsafe {
-            sys::cuDeviceGet(&mut handle, ordinal as i32).or_cannot(action)?;
-            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle).or_cannot(action)?;
+            (driver.device_get)(&mut handle, ordinal as i32).or_cannot(action)?;
+            (driver.device_name)(name.as_mut_ptr().cast(), 255, handle).or_cannot(action)?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
         let attribute = |attribute| {
             let mut value = 0;
             // SAFETY: the driver writes one integer.
-            unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, handle) }
+            unsafe { (driver.device_attribute)(&mut value, attribute, handle) }
                 .or_cannot(action)
                 .map(|()| value as u32)
         };
@@ -118,8 +121,10 @@ impl Gpu {
             ordinal,
             name: name.into_owned(),
             target,
+            driver,
             handle,
-            dependent_launch: target.path.sm >= 90 && driver >= CAPTURES_DEPENDENT_LAUNCH,
+            verdict: OnceLock::new(),
+            dependent_launch: target.path.sm >= 90 && driver.version >= CAPTURES_DEPENDENT_LAUNCH,
             memory_pools: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             primary_context: AtomicPtr::default(),
         })
@@ -141,15 +146,10 @@ impl Gpu {
         self.target.gpu
     }
 
-    /// What its kernels are built for.
+    /// What its kernels are built for, unless its instructions fail their
+    /// [trial](crate::Context::proven_target).
     pub fn target(&self) -> Target {
         self.target
-    }
-
-    /// Why its kernels do without some of its instructions, if they do.
-    #[inline]
-    pub fn caveat(&self) -> Option<&str> {
-        None
     }
 
     /// The context that the CUDA runtime uses too. It is retained for the life of the process, so
@@ -158,7 +158,7 @@ impl Gpu {
         let mut context = self.primary_context.load(Ordering::Acquire);
         if context.is_null() {
             // SAFETY: the driver writes one handle.
-            unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, self.handle) }
+            unsafe { (self.driver.retain_primary_context)(&mut context, self.handle) }
                 .or_cannot(format_args!("open cuda:{}", self.ordinal))?;
             self.primary_context.store(context, Ordering::Release);
         }

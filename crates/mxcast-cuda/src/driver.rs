@@ -1,14 +1,14 @@
 //! Loading the CUDA driver, and putting its failures into words.
-//!
-//! cudarc panics over a missing library or symbol. So nothing calls the driver before
-//! [`driver_version`] has succeeded, and only functions that CUDA 12.0 has are called.
 
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fmt::{self, Display};
+use std::ops::Deref;
 use std::sync::OnceLock;
 
-use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::*;
 use mxcast_core::{Error, Result};
+
+use crate::library::load_for_good;
 
 /// A release of CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,38 +29,109 @@ impl Display for Version {
     }
 }
 
-/// The newest CUDA release that the driver supports, or why there is no usable driver.
-/// This loads the library, but does not initialise CUDA.
-#[inline]
-pub fn driver_version() -> Result<Version, &'static Error> {
-    static DRIVER: OnceLock<Result<Version>> = OnceLock::new();
-    DRIVER.get_or_init(load).as_ref().copied()
+functions! {
+    Versioned -> CUresult { version = "cuDriverGetVersion"(*mut c_int); }
 }
 
-fn load() -> Result<Version> {
-    let cure = "install NVIDIA's driver, release 525 or later (in a container, pass the GPU in)";
-    // SAFETY: loading the driver runs only its own initialisers.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Unavailable(format!("there is no CUDA driver (libcuda.so.1): {cure}")));
+// Every driver from `Version::OLDEST` on has all of these.
+functions! {
+    Functions -> CUresult {
+        init = "cuInit"(c_uint);
+        error_name = "cuGetErrorName"(CUresult, *mut *const c_char);
+        error_string = "cuGetErrorString"(CUresult, *mut *const c_char);
+        device_count = "cuDeviceGetCount"(*mut c_int);
+        device_get = "cuDeviceGet"(*mut CUdevice, c_int);
+        device_name = "cuDeviceGetName"(*mut c_char, c_int, CUdevice);
+        device_attribute = "cuDeviceGetAttribute"(*mut c_int, CUdevice_attribute, CUdevice);
+        retain_primary_context = "cuDevicePrimaryCtxRetain"(*mut CUcontext, CUdevice);
+        current_context = "cuCtxGetCurrent"(*mut CUcontext);
+        current_device = "cuCtxGetDevice"(*mut CUdevice);
+        push_context = "cuCtxPushCurrent_v2"(CUcontext);
+        pop_context = "cuCtxPopCurrent_v2"(*mut CUcontext);
+        stream_create = "cuStreamCreate"(*mut CUstream, c_uint);
+        stream_destroy = "cuStreamDestroy_v2"(CUstream);
+        stream_is_capturing = "cuStreamIsCapturing"(CUstream, *mut CUstreamCaptureStatus);
+        stream_synchronize = "cuStreamSynchronize"(CUstream);
+        exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(*mut CUstreamCaptureMode);
+        pointer_attributes = "cuPointerGetAttributes"(c_uint, *mut CUpointer_attribute, *mut *mut c_void, CUdeviceptr);
+        allocate = "cuMemAlloc_v2"(*mut CUdeviceptr, usize);
+        allocate_async = "cuMemAllocAsync"(*mut CUdeviceptr, usize, CUstream);
+        free = "cuMemFree_v2"(CUdeviceptr);
+        free_async = "cuMemFreeAsync"(CUdeviceptr, CUstream);
+        copy_to_device = "cuMemcpyHtoDAsync_v2"(CUdeviceptr, *const c_void, usize, CUstream);
+        copy_to_host = "cuMemcpyDtoHAsync_v2"(*mut c_void, CUdeviceptr, usize, CUstream);
+        library_load_data = "cuLibraryLoadData"(*mut CUlibrary, *const c_void, *mut CUjit_option, *mut *mut c_void, c_uint, *mut CUlibraryOption, *mut *mut c_void, c_uint);
+        library_get_kernel = "cuLibraryGetKernel"(*mut CUkernel, CUlibrary, *const c_char);
+        kernel_set_attribute = "cuKernelSetAttribute"(CUfunction_attribute, c_int, CUkernel, CUdevice);
+        kernel_get_function = "cuKernelGetFunction"(*mut CUfunction, CUkernel);
+        launch_kernel = "cuLaunchKernelEx"(*const CUlaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void);
     }
+}
+
+/// The loaded driver.
+#[derive(Debug)]
+pub(crate) struct Driver {
+    functions: Functions,
+    /// The newest CUDA release that it supports.
+    pub version: Version,
+}
+
+impl Deref for Driver {
+    type Target = Functions;
+
+    fn deref(&self) -> &Functions {
+        &self.functions
+    }
+}
+
+/// The driver, or why there is no usable one. This loads the library, but does not initialise CUDA.
+#[inline]
+pub(crate) fn driver() -> Result<&'static Driver, &'static Error> {
+    static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+    let cure = "install NVIDIA's driver, release 525 or later (in a container, pass the GPU in)";
+    DRIVER
+        .get_or_init(|| load().map_err(|fault| Error::Unavailable(format!("{fault}: {cure}"))))
+        .as_ref()
+}
+
+/// The newest CUDA release that the driver supports, or why there is no usable driver.
+pub fn driver_version() -> Result<Version, &'static Error> {
+    driver().map(|driver| driver.version)
+}
+
+fn load() -> Result<Driver, String> {
+    // The versioned name comes first: under the other, a toolkit keeps a stub to link against.
+    let library =
+        ["libcuda.so.1", "libcuda.so"].iter().find_map(|name| load_for_good(name.as_ref()).ok());
+    let library = library.ok_or("there is no CUDA driver (libcuda.so.1)")?;
+    let incomplete = |error| format!("libcuda is not a whole CUDA driver ({error})");
     let mut number = 0;
-    // SAFETY: the library is there, and every release has this function.
-    if unsafe { sys::cuDriverGetVersion(&mut number) } != CUresult::CUDA_SUCCESS {
-        return Err(Error::Unavailable(format!("libcuda is a stub, not a CUDA driver: {cure}")));
+    // SAFETY: the driver writes one integer.
+    if unsafe { (Versioned::resolve(library).map_err(incomplete)?.version)(&mut number) }
+        != CUresult::CUDA_SUCCESS
+    {
+        return Err("libcuda is a stub, not a CUDA driver".into());
     }
     let version = Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
     if version < Version::OLDEST {
-        return Err(Error::Unavailable(format!("the driver is for CUDA {version}: {cure}")));
+        return Err(format!("the driver is for CUDA {version}"));
     }
-    Ok(version)
+    Ok(Driver { functions: Functions::resolve(library).map_err(incomplete)?, version })
 }
 
 /// The driver's name and description of a failure.
 pub(crate) fn describe(status: CUresult) -> String {
-    let error = DriverError(status);
-    match (error.error_name(), error.error_string()) {
-        (Ok(name), Ok(text)) => format!("{} ({})", text.to_string_lossy(), name.to_string_lossy()),
-        _ => format!("CUDA error {}", status as u32),
+    let ask = |function: unsafe extern "C" fn(_, _) -> CUresult| {
+        let mut text = std::ptr::null();
+        // SAFETY: if the driver succeeds, it has pointed `text` at a C string that it keeps.
+        unsafe {
+            (function(status, &raw mut text) == CUresult::CUDA_SUCCESS)
+                .then(|| CStr::from_ptr(text))
+        }
+    };
+    match driver().ok().and_then(|cuda| ask(cuda.error_string).zip(ask(cuda.error_name))) {
+        Some((text, name)) => format!("{} ({})", text.to_string_lossy(), name.to_string_lossy()),
+        None => format!("CUDA error {}", status as u32),
     }
 }
 

@@ -6,20 +6,25 @@
 //!
 //! This crate is internal. Its stable parts are those that the `mxcast` crate documents.
 
+#[macro_use]
+mod library;
+
 mod arch;
 pub mod compile;
 mod context;
 mod device;
 mod driver;
+mod function;
 mod kernel;
-mod launch;
 mod memory;
+mod proof;
 
 pub use arch::{Arch, Target};
 pub use context::Context;
 pub use device::{Gpu, current_device, device_count, gpu};
 pub use driver::{Version, driver_version};
-pub use launch::{Kernel, Successor};
+pub use function::Successor;
+pub use kernel::Kernel;
 pub use memory::{Location, Scratch, locate};
 
 /// The value of an environment variable, unless it is unset or empty.

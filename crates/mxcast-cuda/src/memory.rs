@@ -2,11 +2,11 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUmemorytype, CUpointer_attribute, CUresult};
+use cudarc::driver::sys::{CUdeviceptr, CUmemorytype, CUpointer_attribute, CUresult};
 use mxcast_core::{Result, Stream};
 
-use crate::driver::Check;
-use crate::{Context, driver_version};
+use crate::Context;
+use crate::driver::{Check, driver};
 
 /// What kind of memory a pointer leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +23,7 @@ pub enum Location {
 /// initialised it or was forked from one that had, has only pageable memory.
 #[inline]
 pub fn locate(pointer: *const c_void) -> Location {
-    if driver_version().is_err() {
-        return Location::Pageable;
-    }
+    let Ok(cuda) = driver() else { return Location::Pageable };
     let mut attributes = [
         CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -37,7 +35,7 @@ pub fn locate(pointer: *const c_void) -> Location {
     // the address.
     let status = unsafe {
         let address = pointer as CUdeviceptr;
-        sys::cuPointerGetAttributes(3, attributes.as_mut_ptr(), places.as_mut_ptr(), address)
+        (cuda.pointer_attributes)(3, attributes.as_mut_ptr(), places.as_mut_ptr(), address)
     };
     const DEVICE: u32 = CUmemorytype::CU_MEMORYTYPE_DEVICE as u32;
     match values {
@@ -69,8 +67,10 @@ impl Drop for Scratch<'_> {
         // freeing waits for the stream.
         unsafe {
             match self.context.gpu().memory_pools {
-                true => sys::cuMemFreeAsync(self.address, self.stream.as_raw().cast()),
-                false => sys::cuMemFree_v2(self.address),
+                true => {
+                    (self.context.driver().free_async)(self.address, self.stream.as_raw().cast())
+                }
+                false => (self.context.driver().free)(self.address),
             }
         };
     }
@@ -83,8 +83,12 @@ impl Context {
         // SAFETY: a `Stream` is alive, and the driver writes one address.
         let status = unsafe {
             match self.gpu().memory_pools {
-                true => sys::cuMemAllocAsync(&mut address, bytes.max(1), stream.as_raw().cast()),
-                false => sys::cuMemAlloc_v2(&mut address, bytes.max(1)),
+                true => (self.driver().allocate_async)(
+                    &mut address,
+                    bytes.max(1),
+                    stream.as_raw().cast(),
+                ),
+                false => (self.driver().allocate)(&mut address, bytes.max(1)),
             }
         };
         status
@@ -99,7 +103,7 @@ impl Context {
     pub unsafe fn copy_to_device(&self, to: *mut u8, from: &[u8], stream: Stream) -> Result<()> {
         let (to, raw) = (to as CUdeviceptr, stream.as_raw().cast());
         // SAFETY: the caller vouches for `to`, and `from` is borrowed until the copy is done.
-        unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), raw) }
+        unsafe { (self.driver().copy_to_device)(to, from.as_ptr().cast(), from.len(), raw) }
             .or_cannot("copy to the GPU")?;
         self.synchronize(stream)
     }
@@ -116,7 +120,7 @@ impl Context {
     ) -> Result<()> {
         let (from, raw) = (from as CUdeviceptr, stream.as_raw().cast());
         // SAFETY: the caller vouches for `from`, and `to` is borrowed until the copy is done.
-        unsafe { sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), raw) }
+        unsafe { (self.driver().copy_to_host)(to.as_mut_ptr().cast(), from, to.len(), raw) }
             .or_cannot("copy from the GPU")?;
         self.synchronize(stream)
     }

@@ -3,11 +3,11 @@
 use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleType};
 use mxcast_cuda::Arch;
-use mxcast_cuda::compile::compile;
+use mxcast_cuda::compile::{Nvrtc, Program};
 use object::{Object, ObjectSection};
 use rayon::prelude::*;
 
-/// What a block may declare on any GPU, since launches ask for no dynamic shared memory.
+/// What a block may declare on any GPU. More has to be dynamic.
 const STATIC_SHARED_BYTES: u64 = 48 * 1024;
 /// What the compiler adds to a cubin's shared section for the driver, from sm_90 on.
 const RESERVED_SHARED_BYTES: u64 = 1024;
@@ -104,25 +104,34 @@ fn stages() -> Vec<KernelConfig> {
     passes.map(KernelConfig::Pass).into_iter().chain(others).collect()
 }
 
-/// Compiles a kernel, checks its shared memory, and returns that.
-fn check(config: &KernelConfig, arch: Arch) -> u64 {
-    let image = compile(config, arch.into()).unwrap_or_else(|error| panic!("{error}"));
-    let cubin = object::File::parse(&*image.code).expect("a known architecture gets a cubin");
-    let shared = (cubin.sections())
-        .filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv.shared.")))
-        .map(|section| section.size())
-        .sum();
-    let limit = (STATIC_SHARED_BYTES + RESERVED_SHARED_BYTES).min(arch.shared_memory as u64);
-    assert!(shared <= limit, "{config:?} takes {shared} bytes of shared memory on {arch}");
-    shared
+/// Compiles the kernels of `configs`, checks their shared memory, and returns the most that is static.
+fn check(configs: &[KernelConfig], arch: Arch) -> Option<u64> {
+    let check = |program: Program| {
+        let image = program.compile().unwrap_or_else(|error| panic!("{error}"));
+        if !Nvrtc::get().unwrap().knows(arch) {
+            assert!(String::from_utf8_lossy(&image.code).contains(".target sm_"), "it must be PTX");
+            return 0;
+        }
+        let cubin = object::File::parse(&*image.code).expect("a known architecture gets a cubin");
+        let shared: u64 = (cubin.sections())
+            .filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv.shared.")))
+            .map(|section| section.size())
+            .sum();
+        let declared = shared.saturating_sub(RESERVED_SHARED_BYTES);
+        let fits = declared as usize + program.shared_memory() <= arch.shared_memory;
+        assert!(declared <= STATIC_SHARED_BYTES && fits, "{program:?} declares {declared} bytes");
+        shared
+    };
+    // The portable code of one architecture is that of the others.
+    let mut programs = Program::all(configs, arch.into());
+    programs.retain(|program| program.target() == arch.into() || arch.sm == 100);
+    programs.into_par_iter().map(check).max()
 }
 
 #[test]
 fn every_architecture_has_every_conversion() {
     let configs = conversions();
-    Arch::ALL
-        .par_iter()
-        .for_each(|&arch| configs.par_iter().for_each(|config| _ = check(config, arch)));
+    Arch::ALL.par_iter().for_each(|&arch| _ = check(&configs, arch));
 }
 
 #[test]
@@ -130,7 +139,7 @@ fn every_stage_compiles_on_each_code_path_and_fits_its_shared_memory() {
     // The last of each kind: sm_87, sm_90 and sm_121, which has 99 KiB.
     let paths = Arch::ALL.chunk_by(|a, b| (a.fp8, a.fp4, a.e8m0) == (b.fp8, b.fp4, b.e8m0));
     for &arch in paths.filter_map(<[Arch]>::last) {
-        let most = stages().par_iter().map(|config| check(config, arch)).max();
+        let most = check(&stages(), arch);
         assert!(most > Some(4 * RESERVED_SHARED_BYTES), "no shared section was found on {arch}");
     }
 }

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use mxcast::Error;
 use mxcast_cuda::compile::{Cache, Nvrtc};
-use mxcast_cuda::{device_count, driver_version, gpu};
+use mxcast_cuda::{Gpu, device_count, driver_version, gpu};
 
 use self_test::SelfTest;
 
@@ -67,10 +67,30 @@ fn check_gpus(report: &mut Report, self_test: &SelfTest) -> io::Result<()> {
         });
         report.check(&name, description, Verdict::Fault)?;
         if let Ok(gpu) = gpu {
+            check_instructions(report, &name, gpu)?;
             report.check(&format!("{name} self-test"), self_test.check_gpu(gpu), Verdict::Fault)?;
         }
     }
     Ok(())
+}
+
+/// Says whether the GPU's own instructions are used. Portable code is slower, and no less right.
+fn check_instructions(report: &mut Report, name: &str, gpu: &'static Gpu) -> io::Result<()> {
+    let subject = format!("{name} instructions");
+    if let Some(nvrtc) = Nvrtc::get().ok().filter(|nvrtc| !nvrtc.knows(gpu.arch())) {
+        let (version, arch) = (nvrtc.version(), gpu.arch());
+        let text =
+            format!("NVRTC {version} is too old for {arch}, and builds portable code for it");
+        report.line(Verdict::Note, &subject, text)?;
+    }
+    // If the trial cannot run, neither can the self-test that follows, which says why.
+    match (gpu.enter().and_then(|context| context.proven_target()), gpu.caveat()) {
+        (_, Some(caveat)) => report.line(Verdict::Note, &subject, caveat),
+        (Ok(target), None) if target.fallback().is_some() => {
+            report.line(Verdict::Ok, &subject, "FP4 and E8M0 conversions equal the reference")
+        }
+        _ => Ok(()),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

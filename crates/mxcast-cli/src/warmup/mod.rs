@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use mxcast_cuda::compile::{self, Cache, Origin};
+use mxcast_cuda::compile::{Cache, Origin, Program};
 use mxcast_cuda::{Arch, Target};
 use rayon::prelude::*;
 
@@ -37,7 +37,9 @@ pub struct Args {
 /// Compiles what the cache lacks, on every core.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (targets, configs) = (targets(&args.arch)?, args.selection.configs()?);
-    let total = targets.len() * configs.len();
+    let programs: Vec<_> =
+        targets.iter().flat_map(|&target| Program::all(&configs, target)).collect();
+    let total = programs.len();
     let names = targets.iter().map(Target::to_string).collect::<Vec<_>>().join(", ");
     let mut out = io::stdout();
     writeln!(out, "{total} kernels for {names}")?;
@@ -48,9 +50,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?;
     let (progress, start) = (ProgressBar::new(total as u64).with_style(style), Instant::now());
-    let origins: mxcast::Result<Vec<_>> = (targets.par_iter())
-        .flat_map(|&target| configs.par_iter().map(move |config| (config, target)))
-        .map(|(config, target)| compile::warm(&cache, config, target))
+    let origins: mxcast::Result<Vec<_>> = (programs.par_iter())
+        .map(|program| program.warm(&cache))
         .inspect(|_| progress.inc(1))
         .collect();
     progress.finish_and_clear();

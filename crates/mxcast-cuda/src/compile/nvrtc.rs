@@ -1,7 +1,4 @@
 //! NVRTC, the run-time compiler.
-//!
-//! cudarc would take the first `libnvrtc` that the dynamic loader finds, even one that is too old
-//! for the GPU or too new for the driver. So the library is chosen here, and cudarc gives the types.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -10,11 +7,11 @@ use std::sync::OnceLock;
 use std::thread;
 
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
-use libloading::Library;
 use mxcast_core::{Error, Result};
 
 use super::discover;
-use crate::Version;
+use crate::library::load_for_good;
+use crate::{Arch, Version};
 
 /// What the log calls the translation unit.
 pub(super) const SOURCE_NAME: &CStr = c"kernel.cu";
@@ -22,36 +19,23 @@ pub(super) const SOURCE_NAME: &CStr = c"kernel.cu";
 /// NVRTC recurses deeply, and the caller's stack may be small.
 const STACK_BYTES: usize = 64 << 20;
 
-/// Declares the functions that are used. Each returns zero for success.
-macro_rules! functions {
-    ($($field:ident = $symbol:literal ($($argument:ty),*);)+) => {
-        #[derive(Debug)]
-        struct Functions { $($field: unsafe extern "C" fn($($argument),*) -> c_int,)+ }
-
-        impl Functions {
-            fn resolve(library: &'static Library) -> Result<Self, libloading::Error> {
-                // SAFETY: these are NVRTC's signatures, and the library stays loaded.
-                unsafe { Ok(Self { $($field: *library.get($symbol)?,)+ }) }
-            }
-        }
-    };
-}
-
 type Strings = *const *const c_char;
 
 functions! {
-    version = "nvrtcVersion"(*mut c_int, *mut c_int);
-    architecture_count = "nvrtcGetNumSupportedArchs"(*mut c_int);
-    architectures = "nvrtcGetSupportedArchs"(*mut c_int);
-    create = "nvrtcCreateProgram"(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings);
-    compile = "nvrtcCompileProgram"(Program, c_int, Strings);
-    destroy = "nvrtcDestroyProgram"(*mut Program);
-    log_size = "nvrtcGetProgramLogSize"(Program, *mut usize);
-    log = "nvrtcGetProgramLog"(Program, *mut u8);
-    cubin_size = "nvrtcGetCUBINSize"(Program, *mut usize);
-    cubin = "nvrtcGetCUBIN"(Program, *mut u8);
-    ptx_size = "nvrtcGetPTXSize"(Program, *mut usize);
-    ptx = "nvrtcGetPTX"(Program, *mut u8);
+    Functions -> c_int {
+        version = "nvrtcVersion"(*mut c_int, *mut c_int);
+        architecture_count = "nvrtcGetNumSupportedArchs"(*mut c_int);
+        architectures = "nvrtcGetSupportedArchs"(*mut c_int);
+        create = "nvrtcCreateProgram"(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings);
+        compile = "nvrtcCompileProgram"(Program, c_int, Strings);
+        destroy = "nvrtcDestroyProgram"(*mut Program);
+        log_size = "nvrtcGetProgramLogSize"(Program, *mut usize);
+        log = "nvrtcGetProgramLog"(Program, *mut u8);
+        cubin_size = "nvrtcGetCUBINSize"(Program, *mut usize);
+        cubin = "nvrtcGetCUBIN"(Program, *mut u8);
+        ptx_size = "nvrtcGetPTXSize"(Program, *mut usize);
+        ptx = "nvrtcGetPTX"(Program, *mut u8);
+    }
 }
 
 /// The loaded compiler.
@@ -113,6 +97,11 @@ impl Nvrtc {
     /// The library's file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether it can build cubins for `arch`. If not, that GPU gets portable code.
+    pub fn knows(&self, arch: Arch) -> bool {
+        self.architectures().any(|sm| sm == arch.sm)
     }
 
     /// The compute capabilities that it can build for.
@@ -181,14 +170,6 @@ impl Nvrtc {
             (nvrtc.destroy)(&mut program);
             Output { code, log: String::from_utf8_lossy(&log).trim_end_matches('\0').into() }
         }
-    }
-}
-
-fn load_for_good(path: &Path) -> Result<&'static Library, String> {
-    // SAFETY: NVRTC's libraries have no initialisers that ask anything of the caller.
-    match unsafe { Library::new(path) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
     }
 }
 

@@ -1,51 +1,101 @@
-//! The arguments of the kernels, field for field as `kernels/` declares and documents them.
+//! The arguments that several kernels share, field for field as `kernels/` declares them.
 //!
 //! Addresses are plain integers here. No struct has padding, which `bytemuck` checks, and each stub
-//! asserts that both sides agree on the size.
+//! asserts that both sides agree on the size. Planning has checked that sizes fit in 32 bits.
 
 use bytemuck::{Pod, Zeroable};
+use mxcast_core::layout::Order;
+use mxcast_core::{groups, job};
+
+/// A struct that the kernels declare under the same name.
+pub(crate) trait Argument: Pod {
+    const NAME: &str;
+}
 
 macro_rules! arguments {
     ($($name:ident { $($field:ident: $type:ty),+ $(,)? })+) => {$(
-        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
         #[repr(C)]
         pub(super) struct $name { $(pub $field: $type),+ }
+
+        impl $crate::kernel::arguments::Argument for $name {
+            const NAME: &str = stringify!($name);
+        }
     )+};
 }
 
 pub(super) type Address = u64;
 
-pub(super) const MOST_DIMENSIONS: usize = 44;
-pub(super) const UPLOAD_LEN: usize = super::tuning::UTILITY_THREADS as usize;
-
 arguments! {
     Integers { data: Address, wide: u64 }
     Extent { row_sizes: Integers, col_sizes: Integers, capacity: u64, count: u32, rows: u32, cols: u32, tiles_across: u32 }
+    Matrix { data: Address, stride: u64 }
     Scales { data: Address, stride: u32, padded_lines: u32, padded_blocks: u32, unused: u32 }
     Side { data: Address, scales: Scales, amax: Address, record: Address, amax_value: f32, unused: u32 }
-    Raster { width: u64, reciprocal: u64 }
-    Matrix { data: Address, stride: u64 }
-    SourceArguments { input: Matrix, grad: Matrix, parameters: [f32; 5], aligned: u32 }
-    HadamardSigns { matrix: Address, mask: u64 }
-    RngState { data: Address, value: [u64; 2] }
-    SinkArguments { rowwise: Side, columnwise: Side, signs: HadamardSigns, rng: RngState, range: [f32; 3], unused: u32 }
+}
 
-    PassArguments {
-        extent: Extent, source: SourceArguments, sink: SinkArguments,
-        amax: [Address; 2], partial_sums: Address, noop: Address, raster: Raster,
+pub(super) fn address<T>(pointer: *const T) -> Address {
+    pointer.expose_provenance() as Address
+}
+
+impl Integers {
+    pub fn of(integers: Option<groups::Integers>) -> Self {
+        integers.map_or(Self::zeroed(), |integers| Self {
+            data: address(integers.data),
+            wide: integers.wide.into(),
+        })
     }
-    DecodeArguments { extent: Extent, side: Side, output: Address, raster: Raster, inverse_range: f32, aligned: u32 }
-    RelayoutArguments {
-        extent: Extent, from: Scales, to: Scales,
-        from_order: u32, to_order: u32, block: u32, columnwise: u32, grouped: u32, tiles: u32,
+}
+
+impl Extent {
+    #[inline]
+    pub fn of(extent: &groups::Extent, tiles_across: usize) -> Self {
+        Self {
+            row_sizes: Integers::of(extent.split.and_then(|split| split.rows)),
+            col_sizes: Integers::of(extent.split.and_then(|split| split.cols)),
+            capacity: (extent.rows * extent.cols) as u64,
+            count: extent.count() as u32,
+            rows: extent.member_rows().unwrap_or(extent.rows) as u32,
+            cols: if extent.cols_vary() { 0 } else { extent.cols as u32 },
+            tiles_across: tiles_across.max(1) as u32,
+        }
     }
-    SumBiasArguments { extent: Extent, partial_sums: Address, output: Address, chunk_rows: u32, slices: u16, dtype: u16 }
-    ClearArguments { data: [Address; 2], bytes: [u64; 2], noop: Address }
-    UploadArguments { output: Integers, first: u64, count: u64, values: [i64; UPLOAD_LEN] }
-    OffsetsArguments { sizes: Integers, factors: Integers, output: Integers, count: u64, stride: i64, leading_zero: u64 }
-    GatherArguments {
-        input: Address, output: Address, rows: u64, cols: u64, col_stride: i64,
-        element_bytes: u32, tiles_across: u32, down_columns: u32, rank: u32,
-        sizes: [u64; MOST_DIMENSIONS], strides: [i64; MOST_DIMENSIONS],
+}
+
+impl Matrix {
+    pub fn of(matrix: job::Matrix) -> Self {
+        Self { data: address(matrix.data), stride: matrix.stride as u64 }
+    }
+}
+
+impl Scales {
+    /// The kernels work out the layout of a group's members themselves.
+    #[inline]
+    pub fn of(job::Scales { data, layout }: &job::Scales, extent: &groups::Extent) -> Self {
+        let data = address(*data);
+        if extent.split.is_some() {
+            return Self { data, ..Self::zeroed() };
+        }
+        let stride = match layout.order {
+            Order::LineMajor { stride } | Order::BlockMajor { stride } => stride as u32,
+            Order::Swizzled => 0,
+        };
+        let (padded_lines, padded_blocks) =
+            (layout.padded_lines as u32, layout.padded_blocks as u32);
+        Self { data, stride, padded_lines, padded_blocks, unused: 0 }
+    }
+}
+
+impl Side {
+    #[inline]
+    pub fn of(side: &job::Side, extent: &groups::Extent) -> Self {
+        Self {
+            data: address(side.data),
+            scales: Scales::of(&side.scales, extent),
+            amax: address(side.amax.data),
+            record: address(side.record),
+            amax_value: side.amax.value,
+            unused: 0,
+        }
     }
 }

@@ -1,20 +1,31 @@
 //! The host's half of the built-in kernels, whose device half is in `kernels/`.
 //!
-//! A [`KernelConfig`](mxcast_core::config::KernelConfig) becomes a [`stub`] that names template arguments, and
-//! a job becomes [`launches`] of the kernel that was compiled from it.
+//! Each kind of kernel has one file, with its arguments, its launch shape, the [`Stub`] that
+//! instantiates it and the launch itself.
 
+#[macro_use]
 mod arguments;
-mod launch;
+
+mod decode;
+mod gather;
+mod pass;
+pub(crate) mod probe;
+mod relayout;
 mod stub;
-mod tuning;
+mod sum_bias;
+mod utility;
+mod walk;
 
-use std::ffi::CStr;
+use mxcast_core::config::KernelConfig;
+use mxcast_core::job::Job;
+use mxcast_core::{Result, Stream};
 
-pub(crate) use launch::{Launch, launches};
-pub(crate) use stub::stub;
-
-/// The name of the one kernel in every stub.
-pub(crate) const ENTRY: &CStr = c"mxcast";
+pub(crate) use self::arguments::Argument;
+use self::decode::DecodeShape;
+use self::pass::PassShape;
+pub(crate) use self::stub::{ENTRY, Stub};
+use crate::function::{Function, Queue};
+use crate::{Context, Successor, Target};
 
 macro_rules! headers {
     ($($name:literal)+) => {
@@ -24,6 +35,82 @@ macro_rules! headers {
 
 /// The name and text of everything that a stub can include.
 pub(crate) const HEADERS: &[(&str, &str)] = headers!(
-    "activation" "common" "decode" "hadamard" "member" "memory" "minifloat" "pass" "patch" "ptx"
-    "quantize" "random" "relayout" "run" "scale" "side" "sink" "source" "stack" "utility"
+    "activation" "common" "decode" "hadamard" "member" "memory" "minifloat" "pass" "probe" "ptx"
+    "quantize" "random" "relayout" "run" "scale" "side" "sink" "source" "thread_tile" "utility"
+    "warp_tile"
 );
+
+/// A configuration's kernel, loaded and with its launch shape. It is never unloaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel(&'static Loaded);
+
+#[derive(Debug)]
+enum Loaded {
+    Pass(Function, PassShape),
+    Decode(Function, DecodeShape),
+    /// One whose launch shape follows from the job alone.
+    Utility(Function),
+}
+
+/// Everything that jobs of `config` can launch on `target`.
+pub(crate) fn stubs(config: &KernelConfig, _target: &Target) -> Vec<Stub> {
+    vec![stub(config)]
+}
+
+fn stub(config: &KernelConfig) -> Stub {
+    match config {
+        KernelConfig::Pass(config) => pass::stub(config),
+        KernelConfig::Decode(config) => decode::stub(config),
+        KernelConfig::Relayout => relayout::stub(),
+        KernelConfig::SumBias => sum_bias::stub(),
+        KernelConfig::Clear => utility::clear_stub(),
+        KernelConfig::Upload => utility::upload_stub(),
+        KernelConfig::Gather => gather::stub(),
+        KernelConfig::Offsets => utility::offsets_stub(),
+    }
+}
+
+impl Context {
+    /// The kernel of `config` for this device, from the cubin cache or NVRTC. Each call loads it
+    /// anew, so callers keep the result. It may be called during graph capture.
+    pub fn load(&self, config: &KernelConfig) -> Result<Kernel> {
+        let function = self.function(&stub(config))?;
+        Ok(Kernel(Box::leak(Box::new(match config {
+            KernelConfig::Pass(config) => Loaded::Pass(function, PassShape::of(config)),
+            KernelConfig::Decode(config) => Loaded::Decode(function, DecodeShape::of(config)),
+            _ => Loaded::Utility(function),
+        }))))
+    }
+
+    /// Queues `job` on `stream`. This takes no lock, allocates nothing and does not wait.
+    ///
+    /// # Safety
+    /// `kernel` must have been [loaded](Self::load) on this device for the job's configuration, and
+    /// the job's memory must be this device's and stay valid until the job is done.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        kernel: Kernel,
+        job: &Job,
+        stream: Stream,
+        next: Successor,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the memory of the job, which is all that is launched here.
+        let queue = unsafe { Queue::new(self, stream, next) };
+        match (kernel.0, job) {
+            (Loaded::Pass(kernel, shape), Job::Pass(job)) => {
+                pass::launch(kernel, shape, job, queue)
+            }
+            (Loaded::Decode(kernel, shape), Job::Decode(job)) => {
+                decode::launch(kernel, shape, job, queue)
+            }
+            (Loaded::Utility(kernel), Job::Relayout(job)) => relayout::launch(kernel, job, queue),
+            (Loaded::Utility(kernel), Job::SumBias(job)) => sum_bias::launch(kernel, job, queue),
+            (Loaded::Utility(kernel), Job::Gather(job)) => gather::launch(kernel, job, queue),
+            (Loaded::Utility(kernel), Job::Clear(job)) => utility::clear(kernel, job, queue),
+            (Loaded::Utility(kernel), Job::Upload(job)) => utility::upload(kernel, job, queue),
+            (Loaded::Utility(kernel), Job::Offsets(job)) => utility::offsets(kernel, job, queue),
+            _ => unreachable!("the kernel was loaded for another kind of job"),
+        }
+    }
+}

@@ -101,11 +101,11 @@ fn the_default_is_the_users_cache_even_if_it_is_read_only() {
 #[test]
 fn another_nvrtc_recompiles_unless_it_cannot() {
     inside(cast);
-    let machine = Machine::new("121");
+    let machine = Machine::new("90");
     machine.run();
     let machine = machine.with("FAKE_NVRTC_VERSION", "12.9");
     assert!(recompiles(&machine));
-    let machine = machine.with("FAKE_NVRTC_VERSION", "12.8").with("FAKE_NVRTC_NEWEST", "120");
+    let machine = machine.with("FAKE_NVRTC_VERSION", "12.8").with("FAKE_NVRTC_NEWEST", "89");
     assert!(!recompiles(&machine));
     assert!(!recompiles(&machine.with("MXCAST_NVRTC", "/no/such/library")));
 }

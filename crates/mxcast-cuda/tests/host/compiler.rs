@@ -7,7 +7,7 @@ use std::{env, fs};
 use mxcast_cuda::compile::Nvrtc;
 
 use crate::machine::{Machine, files, inside};
-use crate::work::launch_something;
+use crate::work::{Cast, launch_something};
 
 #[test]
 fn a_missing_or_old_nvrtc_names_the_package_that_suits_the_driver() {
@@ -20,11 +20,23 @@ fn a_missing_or_old_nvrtc_names_the_package_that_suits_the_driver() {
         "Clear for sm_90a",
     ]);
     machine.with("FAKE_CUDA_VERSION", "12080").fails_with(&["mxcast[cuda12]"]);
+    Machine::new("90").with("FAKE_NVRTC_VERSION", "11.8").fails_with(&["11.8 is older than 12.0"]);
+}
 
-    let old =
-        Machine::new("121").with("FAKE_NVRTC_VERSION", "12.8").with("FAKE_NVRTC_NEWEST", "120");
-    old.fails_with(&["NVRTC 12.8", "too old for sm_121a", "pip install -U"]);
-    old.with("FAKE_NVRTC_VERSION", "11.8").fails_with(&["11.8 is older than 12.0"]);
+#[test]
+fn an_nvrtc_that_lacks_a_gpus_instructions_builds_portable_code() {
+    inside(|| Cast::new(0).unwrap().check());
+    for (device, version, newest, code, feature) in [
+        ("107", "13.4", "121", "sm_107", "HAS_FP4 true"),
+        ("107", "12.9", "103", "compute_103", "HAS_FP4 false"),
+        ("89", "12.1", "90", "sm_89", "HAS_FP8 true"),
+        ("89", "12.0", "90", "sm_89", "HAS_FP8 false"),
+    ] {
+        let machine = Machine::new(device).dumping();
+        let machine = machine.with("FAKE_NVRTC_VERSION", version).with("FAKE_NVRTC_NEWEST", newest);
+        assert_eq!(machine.run().field("launch", "code").last(), Some(&code));
+        assert!(machine.sources().iter().all(|source| source.contains(feature)), "{feature}");
+    }
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Each cast runs on its tensor's device, with code for that device.
 
-use std::{env, ptr, thread};
+use std::process::Command;
+use std::{fs, ptr, thread};
 
 use mxcast::{Format, Stream, Tensor};
+use mxcast_cuda::compile::Nvrtc;
 use mxcast_cuda::{Arch, Location, current_device, device_count, locate};
 
-use crate::machine::{Machine, inside};
+use crate::machine::{Machine, files, inside};
 use crate::work::{Cast, Memory, driver, launch_something, set_device};
 
 #[test]
@@ -47,16 +49,48 @@ fn sixty_four_mixed_devices_each_get_their_own_code() {
         assert_eq!(device_count(), 64);
         (0..64).for_each(|device| launch_something(device).unwrap());
     });
-    // 130 is newer than NVRTC, so it gets PTX.
-    let kinds = Arch::ALL.iter().map(|arch| arch.sm).chain([130]);
-    let devices: Vec<_> = kinds.cycle().take(64).map(|sm| sm.to_string()).collect();
-    let log = Machine::new(&devices.join(",")).with_real_nvrtc().run();
+    // 130 is newer than any NVRTC, and so may others be. Those get PTX.
+    let kinds = Arch::ALL.iter().copied().chain(Arch::new(130));
+    let devices: Vec<_> = kinds.cycle().take(64).collect();
+    let names: Vec<_> = devices.iter().map(|arch| arch.sm.to_string()).collect();
+    let machine = Machine::new(&names.join(",")).with_real_nvrtc();
+    let log = machine.run();
 
-    assert_eq!(log.count("load"), Arch::ALL.len() + 1, "equal devices share a kernel");
-    assert_eq!(log.field("launch", "device"), Vec::from_iter((0..64).map(|n| n.to_string())));
-    for (sm, code) in devices.iter().zip(log.field("launch", "code")) {
-        assert!(code == format!("sm_{sm}") || (sm == "130" && code.starts_with("compute_")));
+    let mut launches: Vec<_> =
+        log.field("launch", "device").into_iter().zip(log.field("launch", "code")).collect();
+    // Some devices have a trial first.
+    launches.dedup();
+    assert_eq!(launches.len(), 64);
+    for (ordinal, (arch, (device, code))) in devices.iter().zip(launches).enumerate() {
+        assert_eq!(device, ordinal.to_string());
+        match Nvrtc::get().unwrap().knows(*arch) {
+            true => assert_eq!(code, format!("sm_{}", arch.sm)),
+            false => assert!(code.starts_with("compute_"), "{arch} got {code}"),
+        }
     }
+    let trials = Arch::ALL.iter().filter(|arch| arch.fp4).count();
+    let entries = files(&machine.path("cache")).len();
+    assert_eq!(entries, Arch::ALL.len() + 1 + trials, "equal devices share a compile");
+}
+
+#[test]
+fn a_toolkits_stub_does_not_hide_the_driver() {
+    inside(|| {
+        // The test's own calls would find the stub, so this uses mxcast's alone.
+        let context = mxcast_cuda::gpu(0).unwrap().enter().unwrap();
+        let memory = context.scratch(16, Stream::DEFAULT).unwrap();
+        assert_eq!(locate(memory.as_ptr().cast()), Location::Device(0));
+    });
+    let machine = Machine::new("90");
+    let (stubs, source) = (machine.path("stubs"), machine.path("stub.c"));
+    fs::create_dir(&stubs).unwrap();
+    fs::write(&source, "int cuDriverGetVersion(int* v) { return 34; }").unwrap();
+    let mut compile = Command::new("cc");
+    compile
+        .args(["-shared", "-Wl,-soname,libcuda.so.1", "-o"])
+        .args([stubs.join("libcuda.so"), source]);
+    assert!(compile.status().unwrap().success());
+    machine.with("FAKE_CUDA_STUBS", stubs).run();
 }
 
 #[test]
@@ -145,16 +179,10 @@ fn a_forked_child_sees_host_memory_and_is_told_why_it_has_no_gpu() {
 
 #[test]
 fn a_forced_path_is_built_for_the_gpu_at_hand() {
-    inside(|| {
-        Cast::new(0).unwrap().check();
-        let dump = crate::machine::files(env::var("MXCAST_DUMP_DIR").unwrap().as_ref());
-        let source = dump.iter().find(|file| file.ends_with("kernel.cu")).unwrap();
-        assert!(std::fs::read_to_string(source).unwrap().contains("#define ARCH 80\n"));
-    });
-    let machine = Machine::new("90").with("MXCAST_FORCE_ARCH", "80");
-    let dump = machine.path("dump");
-    let machine = machine.with("MXCAST_DUMP_DIR", dump);
+    inside(|| Cast::new(0).unwrap().check());
+    let machine = Machine::new("90").with("MXCAST_FORCE_ARCH", "80").dumping();
     let log = machine.run();
+    assert!(machine.sources()[0].contains("#define ARCH 80\n"));
     assert_eq!(log.field("launch", "code"), ["sm_90"]);
     assert_eq!(log.field("launch", "dependent"), ["0"], "that path does not wait for its turn");
     machine

@@ -3,12 +3,13 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Barrier;
-use std::{ptr, thread};
+use std::thread;
 
-use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL};
+use cudarc::driver::sys;
+use mxcast::{Buffers, DType, Format, Quantize, Stream};
 
 use crate::machine::{Machine, inside};
-use crate::work::{Cast, driver, launch_something, set_device, stream};
+use crate::work::{Cast, Memory, captured, launch_something, set_device, stream};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -59,19 +60,16 @@ fn the_first_call_ever_can_be_captured_and_replayed() {
     inside(|| {
         set_device(0);
         let (cast, stream) = (Cast { step: 2, ..Cast::new(0).unwrap() }, stream(1));
-        let (raw, mut graph, mut replay) =
-            (stream.as_raw().cast(), ptr::null_mut(), ptr::null_mut());
         let context = mxcast_cuda::gpu(0).unwrap().enter().unwrap();
         assert_eq!(context.is_capturing(stream), Ok(false));
-        driver!(cuStreamBeginCapture_v2(raw, CU_STREAM_CAPTURE_MODE_GLOBAL));
-        assert_eq!(context.is_capturing(stream), Ok(true));
-        cast.run(stream).unwrap();
-        driver!(cuStreamEndCapture(raw, &mut graph));
+        let replay = captured(stream, || {
+            assert_eq!(context.is_capturing(stream), Ok(true));
+            cast.run(stream).unwrap();
+        });
         assert_eq!(cast.data.read(), [0xCD; 32], "nothing runs during a capture");
-        driver!(cuGraphInstantiateWithFlags(&mut replay, graph, 0));
         for exponent in [7, -9] {
             cast.fill(exponent);
-            driver!(cuGraphLaunch(replay, raw));
+            replay();
             cast.expect(exponent);
         }
     });
@@ -107,4 +105,35 @@ fn dependent_launch_needs_hopper_and_a_driver_that_can_capture_it() {
     assert_eq!(machine.run().field("launch", "dependent"), ["0", "1"]);
     let old = machine.with("FAKE_CUDA_VERSION", "12020");
     assert_eq!(old.run().field("launch", "dependent"), ["0", "0"]);
+}
+
+#[test]
+fn a_kernel_releases_its_successor_early_unless_it_ends_the_call() {
+    inside(|| {
+        let cast = Cast { step: 2, ..Cast::new(0).unwrap() };
+        let mut request = cast.request();
+        request.output.amax = Some(Memory::new(0, 4).unwrap().tensor(DType::F32, &[1], &[1]));
+        mxcast::run(&request, Stream::DEFAULT).unwrap();
+        Cast { step: 1, ..cast }.check();
+        launch_something(0).unwrap();
+    });
+    // A copy, a cleared amax and a cast; then a cast and a clear that are calls by themselves.
+    assert_eq!(Machine::new("90").run().field("ran", "released"), ["1", "1", "0", "0", "0"]);
+}
+
+#[test]
+fn a_cast_that_is_too_large_for_a_gpu_launches_nothing() {
+    inside(|| {
+        const COLS: usize = 1 << 31;
+        // The buffers are far apart, and never touched.
+        let far = |place: u64| Memory::nowhere(0, place << 40);
+        let mut output = Buffers::default();
+        output.data = Some(far(1).tensor(DType::U8, &[1, COLS / 2], &[0, 1]));
+        output.scale = Some(far(2).tensor(DType::U8, &[1, COLS / 16], &[0, 1]));
+        output.amax = Some(far(3).tensor(DType::F32, &[1], &[1]));
+        let x = far(4).tensor(DType::BF16, &[1, COLS], &[0, 1]);
+        mxcast::run(&Quantize::new(x, Format::Nvfp4, output), Stream::DEFAULT).unwrap();
+    });
+    let log = Machine::new("90").fails_with(&["columns is 2147483648", "below 2^31"]);
+    assert_eq!(log.count("launch"), 0);
 }

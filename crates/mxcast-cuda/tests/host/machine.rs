@@ -50,6 +50,19 @@ impl Machine {
         self
     }
 
+    /// Keeps the [`sources`](Self::sources) of what is compiled.
+    pub fn dumping(self) -> Self {
+        let dump = self.path("dump");
+        self.with("MXCAST_DUMP_DIR", dump)
+    }
+
+    /// The stubs that have been compiled.
+    pub fn sources(&self) -> Vec<String> {
+        let stubs =
+            files(&self.path("dump")).into_iter().filter(|file| file.ends_with("kernel.cu"));
+        stubs.map(|file| fs::read_to_string(file).unwrap()).collect()
+    }
+
     /// A place for this test's files.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)

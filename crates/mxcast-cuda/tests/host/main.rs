@@ -5,4 +5,5 @@ mod compiler;
 mod devices;
 mod launches;
 mod machine;
+mod proof;
 mod work;

@@ -1,40 +1,18 @@
-//! Launch choices. They were measured on an H100, and change no quantized byte.
+//! The launch shapes of passes. They were measured on an H100, and change no quantized byte.
 
-use mxcast_core::config::{DecodeConfig, PassConfig, SinkConfig};
+use mxcast_core::config::{PassConfig, SinkConfig};
 use mxcast_core::job::chunk_rows;
-use mxcast_core::{Activation, Direction, Float};
+use mxcast_core::{Activation, Float};
+
+use crate::kernel::walk::Walk;
 
 /// The values of a run; see `run.cuh`.
 pub(super) const RUN: u32 = 16;
 
-/// The columns of a thread in `decode.cuh`.
-pub(super) const DECODE_WIDTH: u32 = 8;
-
-/// The threads of a block in `utility.cuh`.
-pub(super) const UTILITY_THREADS: u32 = 256;
-
-/// How a thread block covers the matrix.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Walk {
-    /// In the order of memory. A thread's rows are `step` apart.
-    Rows { threads: u32, step: u32 },
-    /// One tile. A thread's rows are neighbours.
-    Tiles { rows: u32, cols: u32 },
-}
-
-impl Walk {
-    fn threads(self, values_each: u32) -> u32 {
-        match self {
-            Self::Rows { threads, .. } => threads,
-            Self::Tiles { rows, cols } => rows * cols / values_each,
-        }
-    }
-}
-
 /// The launch shape of a pass.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct PassShape {
-    pub walk: Walk,
+pub(in crate::kernel) struct PassShape {
+    pub(super) walk: Walk,
     /// The rows from which a thread takes a run each.
     pub depth: u32,
     /// How many of them have their loads in flight together.
@@ -75,7 +53,6 @@ enum Work {
 }
 
 impl Reach {
-    #[inline]
     fn of(config: &PassConfig) -> Self {
         match config.sink {
             SinkConfig::Blocks(it) if it.columnwise && it.format.is_fp4() => Self::Transposed,
@@ -89,7 +66,6 @@ impl Reach {
 }
 
 impl Work {
-    #[inline]
     fn of(config: &PassConfig) -> Self {
         let gated = config.activation.is_some_and(Activation::is_gated);
         match config.sink {
@@ -107,7 +83,6 @@ impl Work {
 }
 
 impl PassShape {
-    #[inline]
     pub fn of(config: &PassConfig) -> Self {
         use {Reach::*, Work::*};
         let (reach, work) = (Reach::of(config), Work::of(config));
@@ -185,40 +160,6 @@ impl PassShape {
     }
 }
 
-/// The launch shape of a dequantize.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct DecodeShape {
-    pub walk: Walk,
-    /// The rows of one thread, which has [`DECODE_WIDTH`] columns.
-    pub depth: u32,
-}
-
-impl DecodeShape {
-    #[inline]
-    pub fn of(config: &DecodeConfig) -> Self {
-        let (walk, depth) = match config.direction {
-            Direction::Rowwise if !config.grouped => {
-                (Walk::Rows { threads: if config.format.is_fp4() { 128 } else { 256 }, step: 1 }, 2)
-            }
-            Direction::Rowwise if !config.format.is_fp4() => {
-                (Walk::Tiles { rows: 64, cols: 128 }, 4)
-            }
-            // Transposed FP4 needs 8 rows to fill a word.
-            _ => (Walk::Tiles { rows: 128, cols: 128 }, 8),
-        };
-        Self { walk, depth }
-    }
-
-    pub fn threads(&self) -> u32 {
-        self.walk.threads(DECODE_WIDTH * self.depth)
-    }
-}
-
-/// The threads that share a column of `chunks` partial sums, so that each loads its own at once.
-pub(super) fn bias_slices(chunks: usize) -> usize {
-    chunks.div_ceil(16).next_power_of_two().min(32)
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
@@ -230,6 +171,7 @@ mod tests {
 
     use super::*;
     use crate::Arch;
+    use crate::compile::Program;
 
     /// The kernels assert what they need of a shape, and the compiler refuses too much shared memory.
     #[test]
@@ -276,8 +218,9 @@ mod tests {
         }
         let target = Arch::new(90).unwrap().into();
         kinds.into_par_iter().for_each(|(_, config)| {
-            crate::compile::compile(&KernelConfig::Pass(config), target)
-                .unwrap_or_else(|error| panic!("{error}"));
+            for program in Program::all(&[KernelConfig::Pass(config)], target) {
+                program.compile().unwrap_or_else(|error| panic!("{error}"));
+            }
         });
     }
 }

@@ -1,4 +1,4 @@
-// The stack: a thread's share of a matrix, one run from each of several lines.
+// The thread tile: a thread's share of a matrix, one run from each of several lines.
 #pragma once
 
 #include "memory.cuh"
@@ -8,7 +8,7 @@
 constexpr u32 NOWHERE = 0xC0000000;
 
 // DEPTH runs at one position, in lines that are STEP apart.
-template <int N, int LINE_STEP = 1> struct Stack {
+template <int N, int LINE_STEP = 1> struct ThreadTile {
   static constexpr int DEPTH = N, STEP = LINE_STEP;
 
   u32 line, position;  // of the first run
@@ -16,7 +16,7 @@ template <int N, int LINE_STEP = 1> struct Stack {
   u32 values_left;     // from `position` to the line's end
 
   // In a matrix whose lines stop at `lines`, and whose positions stop at `end`.
-  static INLINE Stack within(u32 lines, u32 end, u32 line, u32 position) {
+  static INLINE ThreadTile within(u32 lines, u32 end, u32 line, u32 position) {
     return {line, position, max(lines, line) - line, max(end, position) - position};
   }
 

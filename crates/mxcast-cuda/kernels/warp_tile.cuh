@@ -1,33 +1,33 @@
 // How a thread block holds a tile, and the two ways to look down its columns.
 #pragma once
 
-#include "stack.cuh"
+#include "thread_tile.cuh"
 
-// A warp's part of a tile whose lines are TILE_LENGTH long. A thread has a stack of DEPTH
+// A warp's part of a tile whose lines are TILE_LENGTH long. A thread has a thread tile of DEPTH
 // neighbouring lines. The first RUN_LANES lanes lie along the first DEPTH lines, the next RUN_LANES
-// along the next DEPTH, and so on. Warps follow each other in the same way. A patch is as long as
-// it can be with C::WARP_LINES lines.
-template <class C, int TILE_LENGTH> struct Patch {
+// along the next DEPTH, and so on. Warps follow each other in the same way. A warp tile is as long
+// as it can be with C::WARP_LINES lines.
+template <class C, int TILE_LENGTH> struct WarpTile {
   static constexpr int DEPTH = C::DEPTH;
   static constexpr int MOST_LANES = C::WARP_LINES > DEPTH ? WARP * DEPTH / C::WARP_LINES : WARP;
   static constexpr int RUN_LANES = TILE_LENGTH / RUN < MOST_LANES ? TILE_LENGTH / RUN : MOST_LANES;
   static constexpr int LINES = WARP / RUN_LANES * DEPTH, LENGTH = RUN_LANES * RUN;
   static constexpr int WARPS_ALONG = TILE_LENGTH / LENGTH;
   static_assert(TILE_LENGTH % LENGTH == 0 && RUN_LANES >= 4, "lanes store scales in fours");
-  using Stack = ::Stack<DEPTH>;
+  using ThreadTile = ::ThreadTile<DEPTH>;
 
   // This thread's first line and position within the tile.
   static INLINE u32 line() { return warp() / WARPS_ALONG * LINES + lane() / RUN_LANES * DEPTH; }
   static INLINE u32 position() { return warp() % WARPS_ALONG * LENGTH + lane() % RUN_LANES * RUN; }
 };
 
-template <class C> using RowPatch = Patch<C, C::TILE_COLS>;
-template <class C> using ColumnPatch = Patch<C, C::TILE_ROWS>;
+template <class C> using RowWarpTile = WarpTile<C, C::TILE_COLS>;
+template <class C> using ColumnWarpTile = WarpTile<C, C::TILE_ROWS>;
 
 // Reduces a tile's columns, BAND rows at a time, through shared memory. Every thread of the block
 // must call each method.
 template <class C, class T, u32 BAND> struct ColumnReducer {
-  using P = RowPatch<C>;
+  using P = RowWarpTile<C>;
   static constexpr u32 WORDS = Run<T>::WORDS, RUNS = C::TILE_COLS / RUN;
   static constexpr u32 BANDS = C::TILE_ROWS / BAND, LAYERS = BAND / P::DEPTH;
   static_assert(C::TILE_ROWS % BAND == 0);
@@ -35,7 +35,7 @@ template <class C, class T, u32 BAND> struct ColumnReducer {
   // Plane i has vector i of each thread's run. Each plane starts a few banks on from the last.
   Vector<4> planes[WORDS / 4][C::THREADS + 32 / WORDS];
 
-  // `run` is this thread's stack, already reduced. Each word of the result goes to
+  // `run` is this thread's thread tile, already reduced. Each word of the result goes to
   // `finish(row, col, word)`, with its place in the tile, in whichever thread has it.
   template <class Combine, class Finish>
   INLINE void reduce(const Run<T>& run, Combine combine, Finish finish) {
@@ -69,10 +69,10 @@ template <class C, class T, u32 BAND> struct ColumnReducer {
   }
 };
 
-// Turns a tile's stacks of rows into stacks of columns, through shared memory.
+// Turns a tile's thread tiles of rows into thread tiles of columns, through shared memory.
 template <class C, class T> struct Transposer {
-  using Rows = RowPatch<C>;
-  using Columns = ColumnPatch<C>;
+  using Rows = RowWarpTile<C>;
+  using Columns = ColumnWarpTile<C>;
   static constexpr int DEPTH = Rows::DEPTH, ROW_BYTES = C::TILE_COLS * T::BYTES;
   static_assert(ROW_BYTES >= 128 && Columns::RUN_LANES <= 8);
 

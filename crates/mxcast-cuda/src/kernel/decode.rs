@@ -1,0 +1,93 @@
+//! The kernel that dequantizes: `decode.cuh`.
+
+use mxcast_core::config::DecodeConfig;
+use mxcast_core::{Direction, Result, job};
+
+use super::arguments::{Address, Extent, Side, address};
+use super::stub::{Stub, storage};
+use super::walk::{Grid, Raster, Walk};
+use crate::function::{Function, Queue};
+
+/// The columns of a thread.
+const WIDTH: u32 = 8;
+
+arguments! {
+    DecodeArguments { extent: Extent, side: Side, output: Address, raster: Raster, inverse_range: f32, aligned: u32 }
+}
+
+/// The launch shape of a dequantize. It was measured on an H100.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct DecodeShape {
+    walk: Walk,
+    /// The rows of one thread, which has [`WIDTH`] columns.
+    depth: u32,
+}
+
+impl DecodeShape {
+    pub fn of(config: &DecodeConfig) -> Self {
+        let (walk, depth) = match config.direction {
+            Direction::Rowwise if !config.grouped => {
+                (Walk::Rows { threads: if config.format.is_fp4() { 128 } else { 256 }, step: 1 }, 2)
+            }
+            Direction::Rowwise if !config.format.is_fp4() => {
+                (Walk::Tiles { rows: 64, cols: 128 }, 4)
+            }
+            // Transposed FP4 needs 8 rows to fill a word.
+            _ => (Walk::Tiles { rows: 128, cols: 128 }, 8),
+        };
+        Self { walk, depth }
+    }
+}
+
+pub(super) fn stub(config: &DecodeConfig) -> Stub {
+    let DecodeConfig { direction, grouped, dtype, .. } = config;
+    let storage = storage(config.format, config.scale_type, config.swizzle, config.row_scaled);
+    let shape = DecodeShape::of(config);
+    let (threads, depth, (walk, sizes)) =
+        (shape.walk.threads(WIDTH * shape.depth), shape.depth, shape.walk.source());
+    let (name, entry) = (format!("{config:?}"), format!("decode_{walk}<Config>"));
+    Stub {
+        definitions: format!(
+            "struct Config {{
+  {storage}
+  using Output = {dtype:?};
+  static constexpr Direction DIRECTION = Direction::{direction:?};
+  static constexpr bool GROUPED = {grouped};
+  static constexpr int THREADS = {threads}, DEPTH = {depth}, {sizes};
+}};"
+        ),
+        ..Stub::new::<DecodeArguments>(name, "decode", entry, threads)
+    }
+}
+
+pub(super) fn launch(
+    kernel: &Function,
+    shape: &DecodeShape,
+    job: &job::Decode,
+    queue: Queue,
+) -> Result<()> {
+    let (whole, format) = (&job.extent, job.config.format);
+    let Grid { blocks, extent, raster } = match shape.walk {
+        Walk::Tiles { rows, cols } => Grid::of_tiles(whole, rows, cols, 0),
+        Walk::Rows { threads, .. } => {
+            let height = whole.rows.div_ceil(shape.depth as usize);
+            Grid::of_rows(whole, height, whole.cols.div_ceil(WIDTH as usize), threads)
+        }
+    };
+    // Sizes that vary are multiples of 128.
+    let length = match format.transposes(job.config.direction) {
+        true => whole.member_rows().unwrap_or(0),
+        false => extent.cols as usize,
+    };
+    let arguments = DecodeArguments {
+        extent,
+        side: Side::of(&job.side, whole),
+        output: address(job.output),
+        raster,
+        inverse_range: 1.0 / job.range,
+        aligned: (length.is_multiple_of(WIDTH as usize)
+            && job.side.data.addr().is_multiple_of(format.data_bytes(WIDTH as usize)))
+        .into(),
+    };
+    queue.launch(kernel, blocks, &arguments)
+}
