@@ -26,10 +26,14 @@ pub(super) struct DecodeShape {
 impl DecodeShape {
     pub fn of(config: &DecodeConfig) -> Self {
         let (walk, depth) = match config.direction {
-            Direction::Rowwise if !config.grouped => {
-                (Walk::Rows { threads: if config.format.is_fp4() { 128 } else { 256 }, step: 1 }, 2)
-            }
-            Direction::Rowwise if !config.format.is_fp4() => {
+            Direction::Rowwise if !config.grouped => (
+                Walk::Rows {
+                    threads: if config.format.packs_pairs() { 128 } else { 256 },
+                    step: 1,
+                },
+                2,
+            ),
+            Direction::Rowwise if !config.format.packs_pairs() => {
                 (Walk::Tiles { rows: 64, cols: 128 }, 4)
             }
             // Transposed FP4 needs 8 rows to fill a word.

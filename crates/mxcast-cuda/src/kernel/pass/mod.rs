@@ -52,7 +52,7 @@ pub(super) fn stub(config: &PassConfig) -> Stub {
     let (walk, sizes) = shape.walk.source();
     // FP4 finds the amax of a 2D block by shuffles, so a warp must hold all of its lines.
     let lines = match config.sink {
-        SinkConfig::Blocks(it) if it.block_2d && it.format.is_fp4() => it.format.block_size(),
+        SinkConfig::Blocks(it) if it.block_2d && it.format.packs_pairs() => it.format.block_size(),
         _ => 1,
     };
     let (name, entry) = (format!("{config:?}"), format!("walk_{walk}<Config, {sink}>"));

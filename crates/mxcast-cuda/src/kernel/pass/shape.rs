@@ -55,7 +55,7 @@ enum Work {
 impl Reach {
     fn of(config: &PassConfig) -> Self {
         match config.sink {
-            SinkConfig::Blocks(it) if it.columnwise && it.format.is_fp4() => Self::Transposed,
+            SinkConfig::Blocks(it) if it.columnwise && it.format.packs_pairs() => Self::Transposed,
             SinkConfig::RotatedValues | SinkConfig::RotatedAmax => Self::Transposed,
             SinkConfig::Blocks(it) if it.columnwise || it.block_2d => Self::Column,
             SinkConfig::LineAmax { .. } => Self::Column,
@@ -87,7 +87,7 @@ impl PassShape {
         use {Reach::*, Work::*};
         let (reach, work) = (Reach::of(config), Work::of(config));
         let (swizzled, fp8, squares) = match config.sink {
-            SinkConfig::Blocks(it) => (it.swizzle, !it.format.is_fp4(), it.block_2d),
+            SinkConfig::Blocks(it) => (it.swizzle, !it.format.packs_pairs(), it.block_2d),
             _ => (false, false, false),
         };
         let wide = config.dtype == Float::F32 || config.sink == SinkConfig::Values(Float::F32);
@@ -208,9 +208,11 @@ mod tests {
             let stages = match sink {
                 SinkConfig::Blocks(Scheme {
                     format, columnwise, block_2d, four_over_six, ..
-                }) => {
-                    Some((format.is_fp4(), columnwise, block_2d.then_some((format, four_over_six))))
-                }
+                }) => Some((
+                    format.packs_pairs(),
+                    columnwise,
+                    block_2d.then_some((format, four_over_six)),
+                )),
                 _ => None,
             };
             let kind = (format!("{walk:?}"), depth, stages, dtype, dbias);
