@@ -156,20 +156,36 @@ def fake_quantize(x: Tensor, format: str, *tensors: Tensor, **keywords: Any) -> 
         if name in options:
             raise TypeError(f"{name} is {options[name]!r}: fake_quantize has no such option")
     q = mxcast.quantize(x, format, rowwise=not options.get("columnwise"), **operands, **options)
-    if q.hadamard is None:
-        return _values(q)
-    unrotated: dict[str, Any] = {**q._keywords(), "hadamard": None}
-    stored = mxcast.Quantized(format, q.shape, **unrotated)
-    return _rotate_back(_values(stored, torch.float32), q.hadamard).to(x.dtype)
+    return _values(q) if q.hadamard is None else _rotated_back(q, q.hadamard)
 
 
-def _rotate_back(values: Tensor, mask: int) -> Tensor:
-    """Undoes the Hadamard transform of each run of 16 values down a column."""
-    identity = torch.eye(16, dtype=torch.bfloat16, device=values.device)
-    inverse = mxcast.hadamard_transform(identity, mask).float()
-    rows, cols = matrix(values.shape)
-    with torch.autocast(values.device.type, enabled=False):
-        return (inverse @ values.view(rows // 16, 16, cols)).view(values.shape)
+_E2M1_ONE, _E2M1_MINUS_ONE, _E4M3_ONE = 0x2, 0xA, 0x38
+
+
+def _rotated_back(q: mxcast.Quantized, mask: int) -> Tensor:
+    """The values of a rotated columnwise copy, with the rotation undone and one rounding.
+
+    The inverse of a rotation is the transform with no signs, followed by the signs of `mask`. Our
+    kernel works in bfloat16, which holds any sum of a block's 16 elements exactly. So it transforms
+    the bare elements, and each result is then multiplied by its sign and its block's factor.
+    """
+
+    def decode(dtype: torch.dtype, **changes: Any) -> Tensor:
+        keywords = {**q._keywords(), "hadamard": None, **changes}
+        return _values(mxcast.Quantized(q.format, q.shape, **keywords), dtype)
+
+    ones = torch.full_like(as_bytes(q.columnwise_scale), _E4M3_ONE)
+    unscaled = {"scale_type": "e4m3", "scale_bound": None, "columnwise_amax": None}
+    sums = mxcast.hadamard_transform(decode(torch.bfloat16, columnwise_scale=ones, **unscaled), 0)
+
+    # A block whose elements are the signs decodes to the signs times its factor.
+    block = sum((_E2M1_MINUS_ONE if mask >> i & 1 else _E2M1_ONE) << 4 * i for i in range(16))
+    block -= block >> 63 << 64  # PyTorch's integers are signed.
+    blocks = sums.new_full((q.columnwise_data.numel() // 8,), block, dtype=torch.int64)
+    signs = blocks.view(torch.uint8).view(q.columnwise_data.shape)
+    factors = decode(torch.float32, columnwise_data=signs)
+    sums = sums.T.contiguous().view(q.shape)
+    return torch.mul(factors, sums, out=sums)
 
 
 @fake_quantize.register_fake
