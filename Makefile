@@ -1,14 +1,14 @@
 # Every target sets up what it needs, in folders named .venv*.
 #
-#   make demo         cast a matrix to each format, on the GPU if there is one
-#   make test         the Rust, C, C++ and Python tests; no PyTorch and no GPU
-#   make test-peers   the tests against PyTorch, JAX, torchao and others; large downloads
-#   make test-oldest  the Python tests with the oldest TVM-FFI, and a few with the oldest PyTorch
+#   make demo           cast a matrix to each format, on the GPU if there is one
+#   make test           the Rust, C, C++ and Python tests; no PyTorch and no GPU
+#   make test-peers     the tests against PyTorch, JAX, torchao and others; large downloads
+#   make test-oldest    the Python tests with the oldest TVM-FFI, and a few with the oldest PyTorch
 #   make test-fake-gpu  the arithmetic of the CUDA kernels, emulated as sm_80, sm_90 and sm_100
-#   make test-gpu     the tests that need a GPU and a driver for CUDA 13
-#   make bench        the benchmark, on the GPU if there is one
-#   make lint         rustfmt, clippy, ruff and mypy
-#   make dev          install the checkout into .venv, editable; again after a change in Rust
+#   make test-gpu       the tests that need a GPU and a driver for CUDA 13
+#   make bench          the benchmark, on the GPU if there is one
+#   make lint           rustfmt, clippy, ruff and mypy
+#   make dev            install the checkout into .venv, editable; again after a change in Rust
 #
 # PROFILE=dev builds the library in a fraction of the time, and it runs slower.
 # test-oldest needs micromamba, or CONDA=conda.
@@ -73,6 +73,16 @@ test-oldest: wheel .venv-oldest/oldest.installed .venv-oldest-peers/oldest-peers
 	"$(OLDEST_PEERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
 	PATH="$(OLDEST_PEERS)/bin" TVM_FFI_CACHE_DIR="$(OLDEST_PEERS)/cache" \
 	python -m pytest tests/oldest
+
+# The parts of the conformance suite that sweep arithmetic. Each target has a code path of its own.
+# --workspace reuses what test-rust built.
+test-fake-gpu: export MXCAST_TEST_DEVICE := cuda
+test-fake-gpu: .venv/test.installed
+	for arch in 80 90 100; do \
+	    FAKE_CUDA_DEVICES=$$arch tests/fake-cuda/run cargo test --locked --workspace --test suite -- \
+	        --skip huge values:: rows:: options:: dequantize:: unquantized:: utility:: _both \
+	        fused::gelu fused::swiglu fused::epilogue || exit; \
+	done
 
 # racecheck hangs when several threads launch kernels.
 test-gpu: export MXCAST_TEST_DEVICE := cuda
