@@ -50,39 +50,6 @@ macro_rules! c_functions {
     };
 }
 
-/// As [`c_functions`], with the prefix `mxcast_` left out.
-macro_rules! exports {
-    ($(fn $($name:ident)+ ($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
-        const _: () = {
-            exports! { @status $($name)+ ($($argument: $type),*) $(-> $result)? $body }
-        };
-    )*};
-    (@status $($name:ident)+ ($($argument:ident: $type:ty),*) -> $result:ty $body:block) => {
-        fn body($($argument: $type),*) -> mxcast::Result<$result> $body
-
-        exports! {
-            @entry $($name)+ ($($argument: $type,)* result: Option<&mut std::mem::MaybeUninit<$result>>) {
-                $crate::pointers::required("result", result)?.write(body($($argument),*)?);
-                Ok(())
-            }
-        }
-    };
-    (@status $($name:ident)+ ($($argument:ident: $type:ty),*) $body:block) => {
-        #[allow(clippy::too_many_arguments, reason = "the header fixes them")]
-        fn body($($argument: $type),*) -> mxcast::Result<()> $body
-
-        exports! { @entry $($name)+ ($($argument: $type),*) { body($($argument),*) } }
-    };
-    (@entry $($name:ident)+ ($($argument:ident: $type:ty),*) $body:block) => {
-        #[unsafe(export_name = concat!("mxcast_", $(stringify!($name)),+))]
-        unsafe extern "C" fn with_status($($argument: $type),*) -> $crate::boundary::Status {
-            $crate::boundary::guard(concat!("mxcast_", $(stringify!($name)),+), || $body)
-                .err()
-                .unwrap_or($crate::boundary::Status::Ok)
-        }
-    };
-}
-
 /// `mxcast_status`.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -4,7 +4,14 @@
 >>> y = mxcast.dequantize(q)
 """
 
-from ._backends import jit_enabled, register_backend, set_jit_enabled, unregister_backend
+from ._backends import (
+    backends,
+    jit_enabled,
+    register_backend,
+    set_jit_enabled,
+    unregister_backend,
+    use_backend,
+)
 from ._config import Config, OperationConfig
 from ._dispatch import Dispatch, last_dispatch
 from ._library import __version__
@@ -22,6 +29,7 @@ __all__ = [
     "activate",
     "activate_backward",
     "amax",
+    "backends",
     "dequantize",
     "hadamard_transform",
     "jit_enabled",
@@ -33,4 +41,5 @@ __all__ = [
     "swizzle",
     "unregister_backend",
     "unswizzle",
+    "use_backend",
 ]

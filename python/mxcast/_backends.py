@@ -2,18 +2,21 @@
 
 import atexit
 import os
-import sys
-import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import MappingProxyType
+from typing import Any, Literal, overload
 
+import numpy as np
 import tvm_ffi
 
-from ._config import Config
+from ._config import Config, OperationConfig
+from ._failures import callback, keeping_errors
 from ._library import library
 
 Factory = Callable[[Config], object]
+OperationFactory = Callable[[OperationConfig], object]
 
 
 def jit_enabled() -> bool:
@@ -29,20 +32,57 @@ def set_jit_enabled(enabled: bool) -> None:
     library.set_jit_enabled(_flag("enabled", enabled))
 
 
-def register_backend(name: str, factory: Factory, verify: bool = True) -> None:
+@overload
+def register_backend(
+    name: str, factory: Factory, verify: bool = True, *, protocol: Literal[1] = 1
+) -> None: ...
+@overload
+def register_backend(
+    name: str, factory: OperationFactory, verify: bool = True, *, protocol: Literal[2]
+) -> None: ...
+def register_backend(
+    name: str, factory: Callable[[Any], object], verify: bool = True, *, protocol: int = 1
+) -> None:
     """Adds a backend, which is asked before all earlier ones and replaces any of that name.
 
     While `jit_enabled()`, `factory(config)` is called once per configuration and device. It returns
     None to decline, or a kernel: a `tvm_ffi.Function`, an object with `__tvm_ffi_object__()`, or
-    any callable. A kernel takes `(x, data, scale, columnwise_data, columnwise_scale, amax, noop,
-    activation_input, workspace, stream)`, and must not keep them.
+    any callable. A kernel must not keep its arguments.
 
-    With `verify`, a new kernel is used only if it matches the built-in one on a few small tensors.
+    With `protocol=2` the factory gets an `OperationConfig` for any operation. Its kernel takes
+    `config.arguments`, and may decline a call by returning False before it writes anything.
+
+    With `protocol=1` the factory gets a `Config` for the common casts. Its kernel takes `(x, data,
+    scale, columnwise_data, columnwise_scale, amax, noop, activation_input, workspace, stream)`.
+
+    With `verify`, a new kernel is used only if it matches the built-in one on a few tensors.
     If a factory or a kernel raises, the built-in kernel runs, and `last_dispatch()` says why.
     """
     if not callable(factory):
         raise TypeError(f"factory is {factory!r}: it must be callable")
-    library.register_backend(_name(name), _adapt(factory), _flag("verify", verify))
+    if protocol not in (1, 2):
+        raise ValueError(f"protocol is {protocol!r}: it must be 1 or 2")
+    library.register_backend(_name(name), _adapt(factory), _flag("verify", verify), int(protocol))
+
+
+def backends() -> list[str]:
+    """The names of the backends, in the order in which they are asked."""
+    return [_plain(name) for name in library.backends()]
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Sends this thread's calls to one backend, or with `"builtin"` to the built-in kernels.
+
+    It needs no `set_jit_enabled`. A test or a benchmark cannot fall back unnoticed: a call that the
+    backend does not serve raises `RuntimeError`, with the reason and the backend's own traceback.
+    """
+    outer = library.use_backend(_name(name))
+    try:
+        with keeping_errors():
+            yield
+    finally:
+        library.restore_backend(outer)
 
 
 def unregister_backend(name: str) -> bool:
@@ -62,9 +102,23 @@ def _flag(argument: str, value: object) -> bool:
     return bool(value)
 
 
-def _adapt(factory: Factory) -> tvm_ffi.Function:
+def _plain(value: Any) -> Any:
+    """A long name arrives as TVM-FFI's subclass of str."""
+    return "".join(value) if isinstance(value, str) else value
+
+
+def _config(protocol: int, *fields: Any) -> Config | OperationConfig:
+    if protocol == 1:
+        return Config(*fields)
+    operation, format, dtype, pairs, names, device, arch, key = map(_plain, fields)
+    options = MappingProxyType({_plain(name): _plain(value) for name, value in pairs})
+    arguments = tuple(map(_plain, names))
+    return OperationConfig(operation, format, dtype, options, arguments, device, arch, key)
+
+
+def _adapt(factory: Callable[[Any], object]) -> tvm_ffi.Function:
     """`factory` as the dispatcher calls it."""
-    return _callback(lambda *fields: _native(factory(Config(*fields))))
+    return callback(lambda *fields: _native(factory(_config(*fields))))
 
 
 def _native(kernel: Any) -> tvm_ffi.Function | None:
@@ -77,59 +131,15 @@ def _native(kernel: Any) -> tvm_ffi.Function | None:
     if not callable(kernel):
         raise TypeError(f"the factory returned {kernel!r}: it must return a kernel or None")
 
-    def launch(*arguments: object) -> None:
-        kernel(*arguments)  # Its result may be something that TVM-FFI cannot carry.
+    def launch(*arguments: object) -> bool:
+        result = kernel(*arguments)  # It may be something that TVM-FFI cannot carry.
+        return result is not False and result is not np.False_
 
-    native: tvm_ffi.Function = library.with_tensor_objects(_callback(launch))
+    native: tvm_ffi.Function = library.with_tensor_objects(callback(launch))
     return native
 
 
-@tvm_ffi.register_error("mxcast.Failure")
-class _Failure(Exception):
-    """Carries the description of an exception, whose class would not survive TVM-FFI."""
-
-
-# An interruption leaves Python as a `KeyboardInterrupt`, and comes back as the class below.
-tvm_ffi.register_error("mxcast.Interrupted", KeyboardInterrupt)
-
-
-@tvm_ffi.register_error("mxcast.Interrupted")
-class _Interrupted(BaseException):
-    """Stands for the `KeyboardInterrupt` or `SystemExit` that stopped a backend on this thread."""
-
-    pending = threading.local()
-
-    def __new__(cls, *_: object) -> Any:
-        return vars(cls.pending).pop("error", None) or KeyboardInterrupt()
-
-
-def _callback(function: Callable[..., object]) -> tvm_ffi.Function:
-    """`function` for the dispatcher, which falls back on an error but passes an interruption on."""
-
-    def call(*arguments: object) -> object:
-        try:
-            return function(*arguments)
-        except Exception as error:
-            raise _Failure(_describe(error)) from None
-        except BaseException as error:
-            _Interrupted.pending.error = error
-            raise KeyboardInterrupt from None
-
-    callback: tvm_ffi.Function = tvm_ffi.convert(call)
-    return callback
-
-
-def _describe(error: Exception) -> str:
-    """The error, and the version of each kernel compiler in use: a new one is the usual culprit."""
-    text = f"{type(error).__name__}: {str(error).strip() or '(no message)'}"
-    for module, compiler in (("cutlass", "CuTeDSL"), ("triton", "Triton")):
-        version = getattr(sys.modules.get(module), "__version__", None)
-        if version and str(version) not in text:
-            text += f" [{compiler} {version}]"
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _bundled(config: Config) -> object:
+def _bundled(config: Any) -> object:
     from . import cutedsl
 
     return cutedsl.factory(config)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Config:
-    """Protocol 1: a cast with TransformerEngine's ten arguments. The kernel must serve every shape."""
+    """Protocol 1: a cast with TransformerEngine's ten arguments, for tensors of every shape."""
 
     format: str
     """`"mxfp8"`, `"mxfp8_e5m2"` or `"nvfp4"`."""

@@ -58,9 +58,9 @@ def built_in(cast, *arguments, **options):
 
 def assert_ran(backend, *reasons):
     dispatch = mxcast.last_dispatch()
-    assert dispatch.backend == backend, dispatch
+    assert dispatch.backend == backend, dispatch.reason
     for reason in reasons:
-        assert reason in dispatch.reason, dispatch
+        assert reason in dispatch.reason, dispatch.reason
 
 
 def assert_cast(backend, *reasons, x=None, format="mxfp8", **options):

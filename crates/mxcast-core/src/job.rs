@@ -41,6 +41,12 @@ impl Job<'_> {
         }
     }
 
+    /// Whether it casts values to a block-scaled format.
+    #[inline]
+    pub fn is_cast(&self) -> bool {
+        matches!(self, Self::Pass(Pass { sink: Sink::Blocks(_), .. }))
+    }
+
     /// The identity of the kernel that runs this job.
     #[inline(always)]
     pub fn config(&self) -> KernelConfig {

@@ -19,6 +19,8 @@ pub mod job;
 pub mod layout;
 mod limits;
 pub mod minifloat;
+pub mod numbering;
+pub mod offer;
 mod plan;
 mod recipe;
 pub mod reference;

@@ -35,6 +35,13 @@ impl<'a> Plan<'a> {
         self.jobs.iter().flatten()
     }
 
+    /// The jobs before the main one, and those after it.
+    #[inline]
+    pub fn around_main(&self) -> [impl Iterator<Item = &Job<'a>> + Clone; 2] {
+        let (before, rest) = self.jobs.split_at(Stage::Main as usize);
+        [before, &rest[1..]].map(|jobs| jobs.iter().flatten())
+    }
+
     /// The job of one stage. A call with no values has no main job.
     #[inline]
     pub fn job(&self, stage: Stage) -> Option<&Job<'a>> {

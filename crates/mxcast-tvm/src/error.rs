@@ -8,13 +8,14 @@ unsafe extern "C" {
 }
 
 /// The TVM-FFI error for `error`. The Python package maps `mxcast.Interrupted` to
-/// `KeyboardInterrupt`.
+/// `KeyboardInterrupt`, and `mxcast.Unavailable` to a `RuntimeError` with a backend's traceback.
 #[cold]
 pub(crate) fn to_ffi(error: Error) -> tvm_ffi::Error {
     let kind = match error {
         Error::Type(_) => "TypeError",
         Error::Value(_) => "ValueError",
         Error::Interrupted => "mxcast.Interrupted",
+        Error::Unavailable(_) => "mxcast.Unavailable",
         _ => "RuntimeError",
     };
     without_backtrace(kind, &error.to_string().replace('\0', "\\0"))

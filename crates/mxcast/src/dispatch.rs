@@ -3,15 +3,16 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use mxcast_core::config::KernelConfig;
-use mxcast_core::job::{Gather, Job, Pass, Plan, Sink, Stage};
+use mxcast_core::job::{Gather, Job, Plan, Stage};
 use mxcast_core::request::{Input, Request};
 use mxcast_core::{Result, Stream, Tensor};
 use mxcast_cuda::Successor;
 
-use crate::backend::choice::{self, Outcome};
+use crate::backend::choice::{self, Served};
+use crate::key::Key;
 use crate::processor::Processor;
-use crate::{Dispatch, Key, jit_enabled};
+use crate::record::Dispatch;
+use crate::switch::opted_in;
 
 /// Runs `request` on the device of its tensors.
 ///
@@ -61,7 +62,7 @@ fn run_on_copies<'a, R: Request<'a>>(request: R, stream: Stream) -> Result<()> {
 
     let processor = Processor::enter(plan.device(), stream)?;
     // What follows a copy is another copy or the plan, which may begin with a registered kernel.
-    let next = if jit_enabled() { Successor::Unknown } else { Successor::BuiltIn };
+    let next = if opted_in() { Successor::Unknown } else { Successor::BuiltIn };
     let mut copies = Vec::new();
     let request = with_copies(request, |&input| {
         let mut copy = processor.scratch(input.bytes())?;
@@ -99,25 +100,25 @@ fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     let built_in = |key, reason| Dispatch { backend: processor.name(), reason, key };
     let dispatch = match main {
         None => built_in(Key::NONE, "there was nothing to cast"),
-        Some(Job::Pass(pass @ Pass { sink: Sink::Blocks(blocks), .. })) => {
-            let site = processor.site(&KernelConfig::Pass(pass.config()));
-            // SAFETY: the plan is valid, for this processor, and holds the pass.
-            match unsafe { choice::try_registered(plan, pass, blocks, site, processor)? } {
-                Outcome::Ran { backend, reason } => {
+        Some(job) => {
+            let site = processor.site(&job.config());
+            let served = match opted_in() {
+                false => Served::Not("registered kernels are switched off"),
+                // SAFETY: the plan is valid, and for this processor.
+                true => unsafe { choice::offer(plan, job, site, processor)? },
+            };
+            let dispatch = match served {
+                Served::By { backend, reason } => {
                     Dispatch { backend, reason, key: site.key }.record();
                     return Ok(());
                 }
-                Outcome::Missed(reason) => {
-                    let dispatch = built_in(site.key, reason);
-                    dispatch.warn_of_fallback();
-                    dispatch
-                }
+                Served::Not(reason) => built_in(site.key, reason),
+            };
+            if job.is_cast() {
+                dispatch.warn_of_fallback();
             }
+            dispatch
         }
-        Some(job) => built_in(
-            processor.site(&job.config()).key,
-            "only casts to a block-scaled format are offered to backends",
-        ),
     };
     // SAFETY: the plan is valid, and for this processor. The key is that of its main job.
     unsafe {

@@ -1,12 +1,11 @@
 //! A kernel's identity in 32 bits.
 //!
-//! The top byte is the architecture. The rest numbers the configurations: independent options are
-//! the digits of a mixed-radix number, and alternatives take ranges one after the other.
+//! The top byte is the architecture, and the rest is the configuration's number in the core.
 
 use std::fmt;
 
-use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
-use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType};
+use mxcast_core::config::KernelConfig;
+use mxcast_core::numbering::Numbered;
 
 /// Identifies a configuration on an architecture.
 ///
@@ -17,12 +16,7 @@ pub struct Key(u32);
 
 const CONFIG_BITS: u32 = 24;
 
-/// Where each range begins. Jobs without options come first, and passes take all that is left.
-const FIRST_DECODE: u32 = 32;
-const FIRST_PASS: u32 = 1 << 14;
-/// The same among a pass's sinks.
-const FIRST_VALUES: u32 = 16;
-const FIRST_BLOCKS: u32 = 32;
+const _: () = assert!(KernelConfig::COUNT < 1 << CONFIG_BITS, "the configurations outgrew the key");
 
 impl Key {
     /// Stands for a call that had nothing to cast. No configuration has it.
@@ -31,17 +25,7 @@ impl Key {
     /// The key of `config` on the architecture `sm`, which is 0 for the CPU.
     #[inline(always)]
     pub(crate) fn new(config: &KernelConfig, sm: u32) -> Self {
-        let index = match config {
-            KernelConfig::Relayout => 1,
-            KernelConfig::SumBias => 2,
-            KernelConfig::Clear => 3,
-            KernelConfig::Upload => 4,
-            KernelConfig::Gather => 5,
-            KernelConfig::Offsets => 6,
-            KernelConfig::Decode(decode) => FIRST_DECODE + decode_index(decode),
-            KernelConfig::Pass(pass) => FIRST_PASS + pass_index(pass),
-        };
-        Self(sm << CONFIG_BITS | index)
+        Self(sm << CONFIG_BITS | (1 + config.number()))
     }
 
     /// The key as a number.
@@ -56,107 +40,15 @@ impl fmt::Display for Key {
     }
 }
 
-/// An option with few values, numbered from zero.
-trait Digit: Copy {
-    const RADIX: u32;
-    fn value(self) -> u32;
-}
-
-macro_rules! digits {
-    ($($type:ty),+) => {$(
-        impl Digit for $type {
-            const RADIX: u32 = Self::ALL.len() as u32;
-            fn value(self) -> u32 {
-                self as u32
-            }
-        }
-    )+};
-}
-
-digits!(Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType);
-
-impl Digit for bool {
-    const RADIX: u32 = 2;
-    fn value(self) -> u32 {
-        self.into()
-    }
-}
-
-impl<T: Digit> Digit for Option<T> {
-    const RADIX: u32 = T::RADIX + 1;
-    fn value(self) -> u32 {
-        self.map_or(0, |digit| digit.value() + 1)
-    }
-}
-
-#[inline]
-fn append<T: Digit>(number: u32, digit: T) -> u32 {
-    number * T::RADIX + digit.value()
-}
-
-/// The number that begins with `$head`, which may be of any size, and goes on with the digits.
-macro_rules! number {
-    ($head:expr; $($digit:expr),+) => {{
-        let number = $head;
-        $(let number = append(number, $digit);)+
-        number
-    }};
-}
-
-// These functions name every field, so that a new option cannot be left out of the key.
-
-#[inline]
-fn decode_index(config: &DecodeConfig) -> u32 {
-    let DecodeConfig { format, scale_type, direction, swizzle, row_scaled, grouped, dtype } =
-        *config;
-    number!(0; format, scale_type, direction, swizzle, row_scaled, grouped, dtype)
-}
-
-#[inline(always)]
-fn pass_index(config: &PassConfig) -> u32 {
-    let PassConfig { dtype, activation, backward, grouped, dbias, amax, ref sink } = *config;
-    let sink = match *sink {
-        SinkConfig::LineAmax { rows, columns } => number!(0; rows, columns),
-        SinkConfig::Nothing => 4,
-        SinkConfig::RotatedValues => 5,
-        SinkConfig::RotatedAmax => 6,
-        SinkConfig::Values(dtype) => FIRST_VALUES + dtype.value(),
-        SinkConfig::Blocks(ref scheme) => FIRST_BLOCKS + scheme_index(scheme),
-    };
-    number!(sink; dtype, activation, backward, grouped, dbias, amax)
-}
-
-/// A legal scheme leaves the options of the other family of formats at their defaults.
-#[inline(always)]
-fn scheme_index(scheme: &Scheme) -> u32 {
-    let Scheme {
-        format,
-        rowwise,
-        columnwise,
-        swizzle,
-        block_2d,
-        scale_rounding,
-        scale_type,
-        four_over_six,
-        four_over_six_fast,
-        row_scaled,
-        hadamard,
-        stochastic,
-    } = *scheme;
-    let own = if format.is_mx() {
-        number!(0; format, scale_rounding)
-    } else {
-        number!(0; scale_type, four_over_six, four_over_six_fast, row_scaled, hadamard, stochastic)
-    };
-    number!(own; format.is_mx(), rowwise, columnwise, swizzle, block_2d)
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
 
     use itertools::iproduct;
-    use mxcast_core::Recipe;
+    use mxcast_core::config::{DecodeConfig, PassConfig, Scheme, SinkConfig};
+    use mxcast_core::{
+        Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleRounding, ScaleType,
+    };
 
     use super::*;
 
@@ -236,7 +128,7 @@ mod tests {
             (count, largest) = (count + 1, largest.max(index));
         }
         assert!(count > 200_000, "only {count} configurations were tried");
-        assert!(largest < 1 << (CONFIG_BITS - 2), "there should be room for two more flags");
+        assert!(largest <= KernelConfig::COUNT as usize, "the bound that is asserted must hold");
     }
 
     #[test]

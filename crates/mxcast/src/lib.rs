@@ -19,15 +19,19 @@ pub mod backend;
 mod cache;
 mod dispatch;
 mod key;
+mod lock;
 mod processor;
 mod quantized;
 mod record;
 mod shapes;
 mod switch;
+mod text;
 
-pub use backend::registry::{register_backend, unregister_backend};
 #[doc(hidden)]
-pub use cache::has_chosen_on_cpu;
+pub use backend::choice::has_chosen_on_cpu;
+pub use backend::registry::{
+    backends, register_backend, register_operation_backend, unregister_backend, use_backend,
+};
 pub use dispatch::run;
 pub use half::{bf16, f16};
 pub use key::Key;

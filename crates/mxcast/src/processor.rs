@@ -5,8 +5,8 @@ use mxcast_core::job::Job;
 use mxcast_core::{Device, Error, Result, Stream};
 use mxcast_cuda::{Context, Kernel, Successor};
 
-use crate::Key;
 use crate::cache::Site;
+use crate::key::Key;
 
 /// The device of one call, with its stream. A GPU is current for as long as this lives.
 pub(crate) struct Processor {

@@ -1,14 +1,11 @@
 //! The record of what ran, and why.
 
 use std::cell::Cell;
-use std::fmt;
-use std::io::{self, Write};
-use std::sync::LazyLock;
 
-use dashmap::{DashMap, DashSet};
-
-use crate::Key;
-use crate::switch::is_on;
+use crate::key::Key;
+use crate::lock::LockedMap;
+use crate::switch::Switch;
+use crate::text::{intern, warn};
 
 /// Which kernel ran a call, and why.
 ///
@@ -49,35 +46,24 @@ impl Dispatch {
     /// Adds what is amiss with the device's built-in kernels to the reason.
     #[cold]
     pub(crate) fn with_caveat(self, caveat: &'static str) -> Self {
-        static REASONS: LazyLock<DashMap<[&str; 2], &str>> = LazyLock::new(DashMap::new);
-        let join = || intern(&format!("{}; {caveat}", self.reason));
-        Self { reason: *REASONS.entry([self.reason, caveat]).or_insert_with(join), ..self }
+        static REASONS: LockedMap<[&str; 2], &str> = LockedMap::empty();
+        let parts = [self.reason, caveat];
+        let reason = REASONS.with(|known| known.get(&parts).copied()).unwrap_or_else(|| {
+            let reason = intern(&parts.join("; "));
+            REASONS.with(|known| known.insert(parts, reason));
+            reason
+        });
+        Self { reason, ..self }
     }
 
     /// Warns that a cast ran a built-in kernel, if the user asked for that; once per key and reason.
     #[inline]
     pub(crate) fn warn_of_fallback(self) {
-        static WARNED: LazyLock<Option<DashSet<(Key, &str)>>> =
-            LazyLock::new(|| is_on("NVTE_WARN_IF_CUTEDSL_BACKEND_NOT_CHOSEN").then(DashSet::new));
+        static WANTED: Switch = Switch::new(&["NVTE_WARN_IF_CUTEDSL_BACKEND_NOT_CHOSEN"]);
+        static WARNED: LockedMap<(Key, &str), ()> = LockedMap::empty();
         let Self { backend, reason, key } = self;
-        if WARNED.as_ref().is_some_and(|warned| warned.insert((key, reason))) {
+        if WANTED.is_on() && WARNED.with(|warned| warned.insert((key, reason), ())).is_none() {
             warn(format_args!("the built-in {backend} kernel runs for key {key}: {reason}"));
         }
     }
-}
-
-/// Writes a line to stderr in one piece. A closed stderr does not fail the cast.
-#[cold]
-pub(crate) fn warn(message: fmt::Arguments) {
-    let _ = io::stderr().write_all(format!("mxcast: warning: {message}\n").as_bytes());
-}
-
-/// Keeps one copy of `text` for good, so that warm calls can record it without allocating.
-pub(crate) fn intern(text: &str) -> &'static str {
-    static TEXTS: LazyLock<DashSet<&str>> = LazyLock::new(DashSet::new);
-    TEXTS.get(text).map(|known| *known).unwrap_or_else(|| {
-        let text = &*Box::leak(Box::<str>::from(text));
-        TEXTS.insert(text);
-        text
-    })
 }

@@ -1,4 +1,4 @@
-/* Kernels of your own behind the casts, and the record of which kernel ran.
+/* Kernels of your own behind every operation, and the record of which kernel ran.
  *
  * Callbacks are called on the threads that cast, perhaps on several at once, and must not throw.
  * Each returns null, or a message that says why it failed and stays valid until that thread's next
@@ -28,7 +28,9 @@ typedef struct mxcast_dispatch {
  * again. */
 mxcast_status mxcast_last_dispatch(mxcast_dispatch *result);
 
-/* What a kernel must do, for tensors of every shape. It is valid while the factory runs. */
+/* Protocol 1: the common casts, with TransformerEngine's arguments.
+ *
+ * What a kernel must do, for tensors of every shape. It is valid while the factory runs. */
 typedef struct mxcast_kernel_config {
   const char *format;     /* "mxfp8", "mxfp8_e5m2" or "nvfp4" */
   const char *dtype;      /* of the input: "float32", "float16" or "bfloat16" */
@@ -81,6 +83,60 @@ typedef const char *(*mxcast_factory)(void *state, const mxcast_kernel_config *c
  * is null, it is called with state once the factory can no longer be, also if this call fails. */
 mxcast_status mxcast_register_backend(const char *name, mxcast_factory factory, void *state,
                                       void (*release)(void *state), int verify);
+
+/* Protocol 2: every operation, with its options and arguments by name. The manual lists them. */
+
+typedef struct mxcast_option {
+  const char *name;
+  const char *value; /* "true", "false", a decimal number, or a name such as "swiglu" */
+} mxcast_option;
+
+/* What a kernel must do. It is valid while the factory runs, which should decline if there is an
+ * option or an argument that it does not know. */
+typedef struct mxcast_operation_config {
+  const char *operation;        /* "quantize", "dequantize", ... */
+  const char *format;           /* null if the operation has none */
+  const char *dtype;            /* of the unquantized values; null if there are none */
+  const mxcast_option *options; /* those that differ from their defaults */
+  size_t option_count;
+  const char *const *arguments; /* their names, in order; the last is "stream" */
+  size_t argument_count;
+  int device;    /* a CUDA ordinal, or -1 for the CPU */
+  uint32_t arch; /* such as 90; 0 for the CPU */
+  uint64_t key;  /* equal wherever one kernel serves */
+} mxcast_operation_config;
+
+/* An argument's name says which member holds it. */
+typedef union mxcast_argument {
+  const mxcast_view *tensor;
+  int64_t integer;
+  float number;
+  cudaStream_t stream;
+} mxcast_argument;
+
+/* A kernel that has written nothing may set *declined, to leave that one call to the built-in
+ * kernel. Its code and state must last as long as the process. */
+typedef struct mxcast_operation_kernel {
+  const char *(*launch)(void *state, const mxcast_argument *arguments, int *declined);
+  void *state;
+} mxcast_operation_kernel;
+
+typedef const char *(*mxcast_operation_factory)(void *state, const mxcast_operation_config *config,
+                                                mxcast_operation_kernel *kernel);
+
+/* As mxcast_register_backend. */
+mxcast_status mxcast_register_operation_backend(const char *name, mxcast_operation_factory factory,
+                                                void *state, void (*release)(void *state),
+                                                int verify);
+
+/* Names the backends in the order in which they are asked, and gives null after the last. The
+ * string lasts until the thread asks again. */
+mxcast_status mxcast_backend_name(size_t index, const char **result);
+
+/* Sends this thread's calls to one backend, whatever mxcast_jit_enabled says, until it is called
+ * with null. A call that the backend does not serve fails with MXCAST_ERROR_UNAVAILABLE and the
+ * reason. "builtin" names the built-in kernels. */
+mxcast_status mxcast_use_backend(const char *name);
 
 /* Removes a backend. Like registering, it is safe while other threads cast. */
 mxcast_status mxcast_unregister_backend(const char *name);

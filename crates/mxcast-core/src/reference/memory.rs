@@ -33,7 +33,7 @@ pub(super) unsafe fn is_skipped(noop: *const f32) -> bool {
 }
 
 /// The index, among a side's packed elements, of one position of one line.
-pub(super) fn element_index(
+pub(crate) fn element_index(
     format: Format,
     direction: Direction,
     member: &Member,

@@ -12,6 +12,8 @@ mod pass;
 pub mod random;
 mod utility;
 
+pub(crate) use self::memory::element_index;
+pub(crate) use self::pass::values as pass_values;
 use crate::job::Job;
 
 /// Runs `job` on this thread.

@@ -32,7 +32,7 @@ pub(super) unsafe fn run(pass: &Pass) {
 }
 
 /// The rows of a member, after the activation and before rounding.
-unsafe fn values(source: &Source, member: &Member) -> Lines {
+pub(crate) unsafe fn values(source: &Source, member: &Member) -> Lines {
     let Source { extent, dtype, input, grad, parameters, .. } = source;
     let at = |matrix: &Matrix, row: usize, col: usize| {
         let Matrix { data, stride } = matrix.of_member(extent, member, *dtype);

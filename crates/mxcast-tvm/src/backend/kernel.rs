@@ -3,10 +3,40 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use mxcast::backend::{Arguments, DLTensor, Failure, Kernel};
+use mxcast::backend::{Argument, Arguments, DLTensor, Failure, Kernel, OperationKernel, Outcome};
+use mxcast_core::offer::Description;
 use tvm_ffi::{Any, AnyView, Function, NDAllocator, Tensor, TensorView};
 
 use super::gate::Gated;
+
+fn view(tensor: &DLTensor) -> TensorView {
+    // SAFETY: both crates' types are DLPack's `DLTensor`, and each view here ends with its launch.
+    unsafe { TensorView::from_raw(ptr::from_ref(tensor).cast()) }
+}
+
+impl OperationKernel for Gated {
+    fn launch(&self, arguments: &[Argument]) -> Result<Outcome, Failure> {
+        const ROOM: usize = Description::ROOM + 1;
+        let (mut views, mut streams) = ([const { None }; ROOM], [ptr::null_mut(); ROOM]);
+        let mut packed = [AnyView::new(); ROOM];
+        let places = packed.iter_mut().zip(views.iter_mut().zip(&mut streams));
+        for (argument, (packed, (view_place, stream_place))) in arguments.iter().zip(places) {
+            *packed = match argument {
+                Argument::Tensor(tensor) => AnyView::from(&*view_place.insert(view(tensor))),
+                Argument::Integer(integer) => integer.into(),
+                Argument::Number(number) => number.into(),
+                Argument::Stream(stream) => {
+                    *stream_place = stream.as_raw();
+                    AnyView::from(&*stream_place)
+                }
+            };
+        }
+        self.call(&packed[..arguments.len()], |result| match result.try_as() {
+            Some(false) => Ok(Outcome::Declined),
+            _ => Ok(Outcome::Ran),
+        })
+    }
+}
 
 impl Kernel for Gated {
     fn launch(&self, arguments: &Arguments) -> Result<(), Failure> {
@@ -20,9 +50,6 @@ impl Kernel for Gated {
             arguments.activation_input,
             arguments.workspace,
         ];
-        // SAFETY: both crates' types are DLPack's `DLTensor`, and the views end with this call.
-        let view =
-            |tensor: &DLTensor| unsafe { TensorView::from_raw(ptr::from_ref(tensor).cast()) };
         let views = tensors.map(|tensor| tensor.map(view));
         let [x, data, scale, columnwise_data, columnwise_scale, amax, activation_input, workspace] =
             views.each_ref().map(AnyView::from);

@@ -3,9 +3,8 @@
 
 use std::ptr;
 
-use mxcast::backend::{Backend, Config, Failure, Kernel, Presence};
+use mxcast::backend::{Backend, Config, Failure, Kernel, Locked, Presence};
 use mxcast::{DType, Device};
-use parking_lot::Mutex;
 use tvm_ffi::object::ObjectRefCore;
 use tvm_ffi::{Any, AnyView, Function, ObjectArc, String};
 use tvm_ffi_sys::{TVMFFIByteArray, TVMFFIFunctionGetGlobal};
@@ -18,7 +17,7 @@ const FACTORY: &str = "get_mxfp8_quantization_function";
 #[derive(Default)]
 pub(super) struct GlobalFactory {
     /// Every factory seen so far. They are kept, so that no two have the same address.
-    editions: Mutex<Vec<Function>>,
+    editions: Locked<Vec<Function>>,
 }
 
 impl GlobalFactory {
@@ -27,11 +26,12 @@ impl GlobalFactory {
         let factory = global(FACTORY)?;
         // SAFETY: the pointer is only compared.
         let address = |function: &Function| unsafe { ObjectArc::as_raw(Function::data(function)) };
-        let mut editions = self.editions.lock();
-        let known = editions.iter().position(|known| address(known) == address(&factory));
-        let edition = known.unwrap_or_else(|| {
-            editions.push(factory.clone());
-            editions.len() - 1
+        let edition = self.editions.with(|editions| {
+            let known = editions.iter().position(|known| address(known) == address(&factory));
+            known.unwrap_or_else(|| {
+                editions.push(factory.clone());
+                editions.len() - 1
+            })
         });
         Some((factory, edition))
     }

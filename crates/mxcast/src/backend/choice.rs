@@ -1,234 +1,302 @@
-//! Choosing a registered kernel for a cast, or the reason for running none.
-//!
-//! A thread never waits for another's backend, which may need a lock that the first one holds,
-//! such as Python's GIL. It finds a marker instead, and uses the built-in kernel for now.
+//! Choosing a registered kernel for a call, or the reason for running none.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use dashmap::Entry;
-use mxcast_core::job::{Blocks, Pass, Plan};
-use mxcast_core::{Error, Result};
+use mxcast_core::job::{Job, Plan};
+use mxcast_core::offer::Offer;
+use mxcast_core::{Device, Error, Result};
 
-use super::call::{Call, call_out, is_inside_backend};
-use super::registry::{self, Presence, Registration, reconsider};
-use super::{Config, Failure, Kernel, verify};
-use crate::cache::{Generation, Site};
-use crate::jit_enabled;
+use super::answer::{Accepted, Answer, Question};
+use super::call::{self, is_inside_backend};
+use super::casts::Config;
+use super::protocol::{Failure, OperationConfig, Outcome, Presence};
+use super::registry::{self, BUILT_IN, Factories, Registration};
+use crate::cache::{Generation, Memo, Site};
+use crate::key::Key;
+use crate::lock::LockedMap;
 use crate::processor::Processor;
-use crate::record::intern;
+use crate::switch::selected;
+use crate::text::intern;
 
-/// What came of offering a cast to the backends.
-pub(crate) enum Outcome {
+/// What came of offering a call to the backends.
+pub(crate) enum Served {
     /// A registered kernel ran the whole plan.
-    Ran { backend: &'static str, reason: &'static str },
+    By { backend: &'static str, reason: &'static str },
     /// The built-in kernels must run the whole plan, for this reason.
-    Missed(&'static str),
+    Not(&'static str),
 }
 
-/// What all backends together answered for a key on a device.
+/// All that a choice depends on, besides the backends. Texts are told apart by their addresses.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Situation {
+    site: Site,
+    form: u32,
+    obstacle: usize,
+    selected: usize,
+}
+
+/// What all backends together answered.
 #[derive(Clone, Copy)]
-pub(crate) struct Choice {
+struct Choice {
+    made_in: Generation,
     kernel: Option<&'static Accepted>,
-    /// A backend that is yet to appear.
-    awaited: Option<&'static Registration>,
+    /// Says whether a backend that was missing has appeared.
+    has_appeared: Option<&'static (dyn Fn() -> bool + Sync)>,
     reason: &'static str,
 }
 
-/// What one backend answered.
-#[derive(Clone, Copy)]
-pub(super) enum Answer {
-    /// The marker of a thread that is asking it now.
-    InFlight,
-    Refused(&'static str),
-    Accepted(&'static Accepted),
+static CHOICES: LockedMap<Situation, Choice> = LockedMap::empty();
+
+thread_local! {
+    static MEMO: Memo<Situation, Choice> = const { Memo::new() };
 }
 
-/// A kernel that has earned its place.
-pub(super) struct Accepted {
-    backend: &'static str,
-    kernel: Box<dyn Kernel>,
-    /// Why it was retired.
-    failure: OnceLock<&'static str>,
+impl Situation {
+    #[inline]
+    fn slot(self) -> usize {
+        self.site.slot(self.form ^ (self.obstacle ^ self.selected) as u32)
+    }
+
+    /// The choice, if one was made in `generation`.
+    #[inline]
+    fn choice(self, generation: Generation) -> Option<Choice> {
+        let is_fresh = |choice: &Choice| choice.made_in == generation;
+        MEMO.with(|memo| memo.get(self.slot(), self)).filter(is_fresh).or_else(|| {
+            let choice = CHOICES.with(|choices| choices.get(&self).copied()).filter(is_fresh)?;
+            MEMO.with(|memo| memo.set(self.slot(), self, choice));
+            Some(choice)
+        })
+    }
+
+    fn remember(self, choice: Choice) {
+        CHOICES.with(|choices| choices.insert(self, choice));
+        MEMO.with(|memo| memo.set(self.slot(), self, choice));
+    }
 }
 
-/// Runs `plan` with a registered kernel in place of `pass`, which writes `blocks`, if there is one.
+/// Runs `plan` with a registered kernel in place of its `main` job, if there is one.
 ///
 /// # Safety
-/// The plan must be for `processor` and hold the pass, and its tensors must still be borrowed.
-#[inline]
-pub(crate) unsafe fn try_registered(
+/// The plan must be for `processor`, and its tensors still borrowed.
+#[inline(never)]
+pub(crate) unsafe fn offer(
     plan: &Plan,
-    pass: &Pass,
-    blocks: &Blocks,
+    main: &Job,
     site: Site,
     processor: &Processor,
-) -> Result<Outcome> {
-    if !jit_enabled() {
-        return Ok(Outcome::Missed("registered kernels are switched off"));
-    }
+) -> Result<Served> {
+    let only = selected();
     if is_inside_backend() {
-        return Ok(Outcome::Missed("the cast was made inside a backend"));
+        return Ok(Served::Not("the cast was made inside a backend"));
     }
-    let offer = Config::new(pass.config(), site, processor.sm())
-        .and_then(|config| Ok((config, Call::new(plan, pass, blocks)?)));
-    let (config, call) = match &offer {
-        Ok(offer) => offer,
-        Err(reason) => return Ok(Outcome::Missed(reason)),
-    };
-    let Choice { kernel, reason, .. } = choose(config, site, processor)?;
-    let Some(Accepted { backend, kernel, failure }) = kernel else {
-        return Ok(Outcome::Missed(reason));
-    };
+    if only == Some(BUILT_IN) {
+        return Ok(Served::Not("the built-in kernels are selected"));
+    }
+    let mut offer = Offer::new(main);
+    if let Err(reason) = offer.describe(plan) {
+        return Ok(Served::Not(reason));
+    }
     // SAFETY: passed on from the caller.
-    match unsafe { call.run(&**kernel, processor)? } {
-        Ok(()) => Ok(Outcome::Ran { backend, reason }),
-        Err(Failure::Interrupted) => Err(Error::Interrupted),
-        Err(Failure::Error(error)) => {
-            let note = || intern(&format!("{backend}: its kernel for {config} failed: {error}"));
-            let reason = failure.get_or_init(note);
-            reconsider();
-            Ok(Outcome::Missed(reason))
+    match (unsafe { serve(plan, &offer, site, only, processor)? }, only) {
+        (Served::Not(reason), Some(name)) => {
+            Err(Error::Unavailable(format!("backend {name:?} did not serve the call: {reason}")))
         }
+        (served, _) => Ok(served),
     }
 }
 
+/// Chooses among all backends, or takes `only` one, and runs the kernel.
+///
+/// # Safety
+/// As for [`call::run`].
 #[inline]
-fn choose(config: &Config, site: Site, processor: &Processor) -> Result<Choice> {
+unsafe fn serve(
+    plan: &Plan,
+    offer: &Offer,
+    site: Site,
+    only: Option<&'static str>,
+    processor: &Processor,
+) -> Result<Served> {
+    let description = &offer.description;
+    let address = |text: Option<&str>| text.map_or(0, |text| text.as_ptr().addr());
+    let (form, obstacle) = (description.form, address(description.obstacle));
+    let situation = Situation { site, form, obstacle, selected: address(only) };
     let generation = Generation::current();
-    let has_appeared =
-        |awaited: &Registration| !matches!(awaited.backend.presence(config), Presence::Awaited(_));
-    match site.choice(generation) {
-        Some(choice) if !choice.awaited.is_some_and(has_appeared) => Ok(choice),
-        _ => ask_all(config, site, generation, processor),
+    let Choice { kernel, reason, .. } = match situation.choice(generation) {
+        Some(choice) if !choice.has_appeared.is_some_and(|has_appeared| has_appeared()) => choice,
+        _ => ask_all(offer, situation, only, generation, processor)?,
+    };
+    let Some(accepted) = kernel else { return Ok(Served::Not(reason)) };
+    // SAFETY: passed on from the caller.
+    match unsafe { call::run(plan, offer, &*accepted.kernel, processor)? } {
+        Ok(Outcome::Ran) => Ok(Served::By { backend: accepted.backend, reason }),
+        Ok(Outcome::Declined) => Ok(Served::Not(accepted.declined)),
+        Err(Failure::Interrupted) => Err(Error::Interrupted),
+        Err(Failure::Error(error)) => match accepted.retire(&error) {
+            reason if description.updates_in_place() => Err(Error::Unavailable(format!(
+                "{reason}; the call updates a tensor in place, so it cannot be redone"
+            ))),
+            reason => Ok(Served::Not(reason)),
+        },
     }
+}
+
+/// `config` in a protocol of the backend, or why there is none.
+fn question<'a>(
+    registration: &'a Registration,
+    config: &'a OperationConfig,
+    key: Key,
+) -> Result<Question<'a>, String> {
+    match (&registration.factories, Config::new(config, key)) {
+        (Factories::Casts(backend) | Factories::Both(backend, _), Ok(cast)) => {
+            Ok(Question::Cast(&**backend, cast, config))
+        }
+        (Factories::Operations(backend) | Factories::Both(_, backend), _) => {
+            Ok(Question::Operation(&**backend, config))
+        }
+        (Factories::Casts(_), Err(reason)) => Err(reason),
+    }
+}
+
+/// A test of whether the backend has appeared. It is kept for good, and allocates nothing.
+fn watch(
+    registration: Arc<Registration>,
+    config: OperationConfig,
+    key: Key,
+) -> Option<&'static (dyn Fn() -> bool + Sync)> {
+    let (registration, config) = Box::leak(Box::new((registration, config)));
+    let question = question(registration, config, key).ok()?;
+    Some(Box::leak(Box::new(move || !matches!(question.presence(), Presence::Awaited(_)))))
 }
 
 /// Asks the backends in turn, and remembers the choice unless an answer is still open.
 #[cold]
 fn ask_all(
-    config: &Config,
-    site: Site,
+    offer: &Offer,
+    situation: Situation,
+    only: Option<&str>,
     generation: Generation,
     processor: &Processor,
 ) -> Result<Choice> {
-    let (mut kernel, mut awaited, mut settled) = (None, None, true);
-    let mut notes = Vec::new();
+    let Situation { site, .. } = situation;
+    let config = OperationConfig::new(&offer.description, site, processor.sm());
+    let (mut kernel, mut awaited, mut settled, mut notes) = (None, None, true, Vec::new());
     for registration in registry::snapshot() {
-        let name = registration.name;
-        let mut note = |text| notes.push(format!("{name}: {text}"));
-        let edition = match registration.backend.presence(config) {
-            Presence::Present { edition } => edition,
-            Presence::Unconcerned => continue,
-            Presence::Gone(reason) => {
-                note(reason);
-                continue;
-            }
-            Presence::Awaited(reason) => {
-                note(reason);
-                awaited = Some(registration);
+        let Registration { name, answers, .. } = &*registration;
+        if only.is_some_and(|only| only != *name) {
+            continue;
+        }
+        let question = match question(&registration, &config, site.key) {
+            Ok(question) => question,
+            Err(reason) => {
+                notes.push(format!("{name}: {reason}"));
                 continue;
             }
         };
-        match ask(&registration, config, (site, edition), processor)? {
-            Reply::Open(reason) => {
-                note(reason);
-                settled = false;
-                break;
+        let answer = match (question.presence(), offer.description.obstacle) {
+            (Presence::Unconcerned, _) => continue,
+            (_, Some(reason)) | (Presence::Gone(reason), _) => Answer::Refused(reason),
+            (Presence::Awaited(reason), _) => {
+                awaited = Some(Arc::clone(&registration));
+                Answer::Refused(reason)
             }
-            Reply::Refused(reason) => note(reason),
-            Reply::Accepted(accepted) => match accepted.failure.get() {
-                Some(failure) => notes.push((*failure).to_owned()),
-                None => {
-                    let verified = registration.backend.verify();
-                    note(if verified {
-                        "its kernel was verified"
-                    } else {
-                        "its kernel is trusted"
-                    });
-                    kernel = Some(accepted);
-                    break;
+            (Presence::Present { edition }, None) => {
+                match answers.get(name, (question, edition), only.is_some(), offer, processor)? {
+                    answer if registration.is_current() => answer,
+                    _ => Answer::Open("it was removed while it built a kernel"),
                 }
-            },
+            }
+        };
+        let note = match answer {
+            Answer::Open(reason) | Answer::Refused(reason) => reason,
+            Answer::Accepted(accepted) => {
+                if let Some(failure) = accepted.failure() {
+                    notes.push(failure.to_owned());
+                    continue;
+                }
+                kernel = Some(accepted);
+                if question.verifies() {
+                    "its kernel was verified"
+                } else {
+                    "its kernel is trusted"
+                }
+            }
+        };
+        notes.push(format!("{name}: {note}"));
+        settled = !matches!(answer, Answer::Open(_));
+        if kernel.is_some() || !settled {
+            break;
         }
     }
-    let reason = if notes.is_empty() {
-        "no backend is registered for this cast"
-    } else {
-        intern(&notes.join("; "))
+    let reason = match notes.is_empty() {
+        true => "no backend is registered for this call",
+        false => intern(&notes.join("; ")),
     };
-    // SAFETY: the count that is given up here keeps the registration alive for good.
-    let keep = |registration| unsafe { &*Arc::into_raw(registration) };
-    let choice = Choice { kernel, reason, awaited: awaited.filter(|_| kernel.is_none()).map(keep) };
+    let mut choice = Choice { made_in: generation, kernel, has_appeared: None, reason };
     if settled {
-        site.set_choice(generation, choice);
+        let awaited = awaited.filter(|_| kernel.is_none());
+        choice.has_appeared = awaited.and_then(|awaited| watch(awaited, config, site.key));
+        situation.remember(choice);
     }
     Ok(choice)
 }
 
-/// An [`Answer`] as one cast gets it.
-enum Reply {
-    /// None yet, for this reason.
-    Open(&'static str),
-    Refused(&'static str),
-    Accepted(&'static Accepted),
+/// The key and the lookup of a warm call by themselves, for the benchmark.
+pub fn has_chosen_on_cpu(job: &Job) -> bool {
+    let site = Site { device: Device::Cpu, key: Key::new(&job.config(), 0) };
+    let situation = Situation { site, form: 0, obstacle: 0, selected: 0 };
+    std::hint::black_box(situation.choice(Generation::current())).is_some()
 }
 
-/// The answer of one backend, which is asked if no thread has done so yet.
-fn ask(
-    registration: &Registration,
-    config: &Config,
-    question: (Site, usize),
-    processor: &Processor,
-) -> Result<Reply> {
-    let is_capturing = processor.is_capturing()?;
-    let known = match registration.answers.entry(question) {
-        Entry::Occupied(answer) => Some(*answer.get()),
-        Entry::Vacant(_) if is_capturing => {
-            return Ok(Reply::Open("it is not asked during graph capture; cast once beforehand"));
-        }
-        Entry::Vacant(place) => {
-            place.insert(Answer::InFlight);
-            None
-        }
-    };
-    let answer = match known {
-        Some(answer) => answer,
-        None => {
-            let answer = processor.outside_capture(|| build(registration, config, processor));
-            let answer = answer.inspect_err(|_| {
-                registration.answers.remove(&question);
-            })?;
-            registration.answers.insert(question, answer);
-            if !registration.is_current() {
-                return Ok(Reply::Open("it was removed while it built a kernel"));
-            }
-            answer
-        }
-    };
-    Ok(match answer {
-        Answer::InFlight => Reply::Open("another thread is building its kernel"),
-        Answer::Refused(reason) => Reply::Refused(reason),
-        Answer::Accepted(accepted) => Reply::Accepted(accepted),
-    })
-}
+#[cfg(test)]
+mod tests {
+    use mxcast_core::offer::{Access, Value};
+    use mxcast_core::request::{Activate, Request};
+    use mxcast_core::{Stream, Tensor};
 
-/// Has a backend build a kernel, and tries that. The only error is an interruption.
-fn build(registration: &Registration, config: &Config, processor: &Processor) -> Result<Answer> {
-    let Registration { name, backend, .. } = registration;
-    let refuse = |failure, what: std::fmt::Arguments| match failure {
-        Failure::Interrupted => Err(Error::Interrupted),
-        Failure::Error(error) => Ok(Answer::Refused(intern(&format!("{what}: {error}")))),
-    };
-    let kernel = match call_out(|| backend.build(config)) {
-        Ok(Some(kernel)) => kernel,
-        Ok(None) => return Ok(Answer::Refused(intern(&format!("declined {config}")))),
-        Err(failure) => return refuse(failure, format_args!("failed to build {config}")),
-    };
-    if backend.verify()
-        && let Err(failure) = call_out(|| verify::check(&*kernel, config, processor))
-    {
-        return refuse(failure, format_args!("its kernel for {config} failed verification"));
+    use super::super::protocol::{Argument, OperationBackend, OperationKernel};
+    use super::*;
+
+    struct Failing;
+
+    impl OperationBackend for Failing {
+        fn build(&self, _: &OperationConfig) -> Result<Option<Box<dyn OperationKernel>>, Failure> {
+            Ok(Some(Box::new(|_: &[Argument]| Err(Failure::new("out of order")))))
+        }
+
+        fn verify(&self) -> bool {
+            false
+        }
     }
-    let accepted = Accepted { backend: name, kernel, failure: OnceLock::new() };
-    Ok(Answer::Accepted(Box::leak(Box::new(accepted))))
+
+    /// Offers a call whose output has this access to a kernel that fails.
+    fn fail(access: Access) -> Result<Served> {
+        registry::register_operation_backend("failing", Failing)?;
+        let (x, mut out) = ([0.0_f32; 16 + 4], [0.0_f32; 16 + 4]);
+        let (from, to) = (x.as_ptr().align_offset(16), out.as_ptr().align_offset(16));
+        let x = Tensor::new(&x[from..][..16], &[16])?;
+        let mut plan = Plan::default();
+        Activate::new(x, Some(Tensor::new_mut(&mut out[to..][..16], &[16])?)).plan(&mut plan)?;
+        let mut offer = Offer::new(plan.jobs().next().unwrap());
+        offer.describe(&plan).unwrap();
+        let [_, ("out", Value::Tensor(_, out))] = &mut offer.description.arguments[..] else {
+            panic!("the arguments are x and out");
+        };
+        *out = access;
+        let cpu = Processor::enter(Device::Cpu, Stream::DEFAULT)?;
+        // SAFETY: the plan is for the CPU, and its tensors are borrowed.
+        unsafe { serve(&plan, &offer, cpu.site(&offer.job.config()), None, &cpu) }
+    }
+
+    #[test]
+    fn a_failure_is_redone_unless_the_call_updates_a_tensor_in_place() {
+        assert!(
+            matches!(fail(Access::Write), Ok(Served::Not(why)) if why.contains("out of order"))
+        );
+        let message = fail(Access::Update).err().unwrap().to_string();
+        assert!(
+            message.contains("out of order") && message.contains("cannot be redone"),
+            "{message}"
+        );
+    }
 }

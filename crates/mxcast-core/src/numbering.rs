@@ -1,0 +1,187 @@
+//! A number for every [`KernelConfig`], with few numbers left unused.
+//!
+//! Independent options are the digits of a mixed-radix number. Alternatives, such as the kinds of
+//! job, take ranges one after the other, so the range that a number lies in is its tag.
+
+use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType, Scaling};
+
+/// A type whose values are numbered from zero.
+pub trait Numbered: Copy {
+    /// Every number is below this.
+    const COUNT: u32;
+    /// Different values have different numbers.
+    fn number(self) -> u32;
+}
+
+/// Numbers a type from its alternatives: each is a pattern, and the digits that it binds.
+/// Patterns name every field, so that a new option cannot be left out.
+macro_rules! numbered {
+    ($type:ty { $($pattern:pat => [$($digit:ident: $kind:ty),*],)+ }) => {
+        impl Numbered for $type {
+            const COUNT: u32 = 0 $(+ 1 $(* <$kind>::COUNT)*)+;
+
+            #[inline(always)]
+            #[allow(irrefutable_let_patterns, unused, reason = "a struct has one alternative")]
+            fn number(self) -> u32 {
+                // This fails to compile if an alternative is missing.
+                match self { $($pattern => {})+ }
+                let mut first = 0;
+                $(
+                    if let $pattern = self {
+                        let number = 0;
+                        $(let number = number * <$kind>::COUNT + <$kind>::number($digit);)*
+                        return first + number;
+                    }
+                    first += 1 $(* <$kind>::COUNT)*;
+                )+
+                unreachable!()
+            }
+        }
+    };
+}
+
+numbered!(KernelConfig {
+    Self::Relayout => [],
+    Self::SumBias => [],
+    Self::Clear => [],
+    Self::Upload => [],
+    Self::Gather => [],
+    Self::Offsets => [],
+    Self::Decode(config) => [config: DecodeConfig],
+    Self::Pass(config) => [config: PassConfig],
+});
+
+numbered!(DecodeConfig {
+    Self { format, scale_type, direction, swizzle, row_scaled, grouped, dtype } => [
+        format: Format, scale_type: ScaleType, direction: Direction, swizzle: bool,
+        row_scaled: bool, grouped: bool, dtype: Float
+    ],
+});
+
+numbered!(PassConfig {
+    Self { dtype, activation, backward, grouped, dbias, amax, sink } => [
+        sink: SinkConfig, dtype: Float, activation: Option<Activation>, backward: bool,
+        grouped: bool, dbias: bool, amax: bool
+    ],
+});
+
+numbered!(SinkConfig {
+    Self::Nothing => [],
+    Self::RotatedValues => [],
+    Self::RotatedAmax => [],
+    Self::LineAmax { rows, columns } => [rows: bool, columns: bool],
+    Self::Values(dtype) => [dtype: Float],
+    Self::Blocks(scheme) => [scheme: Scheme],
+});
+
+/// A legal [`Scheme`], with only those options that can differ from their defaults.
+#[derive(Clone, Copy)]
+struct Dense {
+    family: Family,
+    /// The one direction, or `None` for both.
+    only: Option<Direction>,
+    swizzle: bool,
+    block_2d: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Family {
+    PowerOfTwo(Format, ScaleRounding),
+    TwoLevel { wide_scales: bool, rounding: Rounding, row_scaled: bool, hadamard: bool },
+}
+
+#[derive(Clone, Copy)]
+enum Rounding {
+    Nearest,
+    Stochastic,
+    FourOverSix { metric: ErrorMetric, fast: bool },
+}
+
+numbered!(Dense {
+    Self { family, only, swizzle, block_2d } =>
+        [family: Family, only: Option<Direction>, swizzle: bool, block_2d: bool],
+});
+
+numbered!(Family {
+    Self::PowerOfTwo(format, rounding) => [format: Format, rounding: ScaleRounding],
+    Self::TwoLevel { wide_scales, rounding, row_scaled, hadamard } =>
+        [wide_scales: bool, rounding: Rounding, row_scaled: bool, hadamard: bool],
+});
+
+numbered!(Rounding {
+    Self::Nearest => [],
+    Self::Stochastic => [],
+    Self::FourOverSix { metric, fast } => [metric: ErrorMetric, fast: bool],
+});
+
+impl Numbered for Scheme {
+    const COUNT: u32 = Dense::COUNT;
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        let Self {
+            format,
+            rowwise,
+            columnwise,
+            swizzle,
+            block_2d,
+            scale_rounding,
+            scale_type,
+            four_over_six,
+            four_over_six_fast: fast,
+            row_scaled,
+            hadamard,
+            stochastic,
+        } = self;
+        let family = match format.scaling() {
+            Scaling::PowerOfTwo(_) => Family::PowerOfTwo(format, scale_rounding),
+            // One format is of this kind. A second would need a digit here.
+            Scaling::TwoLevel => Family::TwoLevel {
+                wide_scales: scale_type == ScaleType::UE5M3,
+                rounding: match four_over_six {
+                    Some(metric) => Rounding::FourOverSix { metric, fast },
+                    None if stochastic => Rounding::Stochastic,
+                    None => Rounding::Nearest,
+                },
+                row_scaled,
+                hadamard,
+            },
+        };
+        let first = if rowwise { Direction::Rowwise } else { Direction::Columnwise };
+        Dense { family, only: (rowwise != columnwise).then_some(first), swizzle, block_2d }.number()
+    }
+}
+
+macro_rules! digits {
+    ($($type:ty),+) => {$(
+        impl Numbered for $type {
+            const COUNT: u32 = Self::ALL.len() as u32;
+
+            #[inline(always)]
+            fn number(self) -> u32 {
+                self as u32
+            }
+        }
+    )+};
+}
+
+digits!(Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType);
+
+impl Numbered for bool {
+    const COUNT: u32 = 2;
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        self.into()
+    }
+}
+
+impl<T: Numbered> Numbered for Option<T> {
+    const COUNT: u32 = T::COUNT + 1;
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        self.map_or(0, |value| value.number() + 1)
+    }
+}

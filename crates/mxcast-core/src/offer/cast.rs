@@ -1,0 +1,244 @@
+//! A quantized tensor among a job's arguments: its description, and how two casts compare.
+
+use super::trial::{Pair, Verdict, near};
+use super::{Access, Description, Setting, View};
+use crate::groups::{Extent, Member};
+use crate::job::{Blocks, GlobalAmax, Scales, Side};
+use crate::layout::{Order, ScaleLayout, data_shape, scale_shape};
+use crate::minifloat::decode_e8m0;
+use crate::reference::element_index;
+use crate::{DType, Direction, Format, Recipe, ScaleType};
+
+/// The names of the parts of one copy.
+#[derive(Clone, Copy)]
+pub(super) struct Names {
+    pub data: &'static str,
+    pub scale: &'static str,
+    pub amax: &'static str,
+    /// Stands in for an amax that is in no tensor.
+    pub amax_value: &'static str,
+}
+
+impl Names {
+    pub fn of(direction: Direction) -> Self {
+        match direction {
+            Direction::Rowwise => {
+                Self { data: "data", scale: "scale", amax: "amax", amax_value: "amax_value" }
+            }
+            Direction::Columnwise => Self {
+                data: "columnwise_data",
+                scale: "columnwise_scale",
+                amax: "columnwise_amax",
+                amax_value: "columnwise_amax_value",
+            },
+        }
+    }
+}
+
+/// How one copy of a quantized tensor is stored.
+#[derive(Clone, Copy)]
+pub(super) struct Storage {
+    pub format: Format,
+    pub scale_dtype: DType,
+    pub direction: Direction,
+    pub extent: Extent,
+}
+
+impl Storage {
+    /// The padded layout, in the order that `scales` has now.
+    pub fn padded(&self, scales: &Scales) -> ScaleLayout {
+        let (Extent { rows, cols, .. }, order) = (self.extent, scales.layout.order);
+        ScaleLayout::new(self.format, self.direction, rows, cols, order == Order::Swizzled)
+    }
+}
+
+impl Description {
+    /// The data and the scales of one copy.
+    pub(super) fn side(
+        &mut self,
+        names: Names,
+        side: &mut Side,
+        storage: &Storage,
+        access: Access,
+    ) {
+        let Storage { format, direction, extent, .. } = *storage;
+        let shape = data_shape(format, direction, extent.rows, extent.cols);
+        let mut view = View::matrix(format.data_dtype(), shape);
+        if !extent.stacks(format, direction) {
+            view =
+                View::matrix(view.dtype, [1, format.data_bytes(extent.rows * extent.cols)]).flat();
+        }
+        self.tensor(names.data, &mut side.data, view, access);
+        self.scales(names.scale, &mut side.scales, storage, access);
+    }
+
+    /// A scale tensor. The padding of a lone matrix's is zeroed for the kernel that writes it.
+    pub(super) fn scales(
+        &mut self,
+        name: &'static str,
+        scales: &mut Scales,
+        storage: &Storage,
+        access: Access,
+    ) {
+        let Storage { format, scale_dtype, direction, extent } = *storage;
+        let is_lone = extent.split.is_none();
+        let view = if is_lone || (extent.rows_vary() && extent.stacks(format, direction)) {
+            View::table(scale_dtype, scale_shape(format, direction, extent.rows, extent.cols))
+        } else {
+            View::vector(scale_dtype, extent.scale_bytes(format, direction))
+        };
+        self.tensor(name, &mut scales.data, view, access);
+        let is_padded = scales.layout == storage.padded(scales);
+        self.require(is_padded, "backends need scales of the padded shape");
+        if is_lone && access == Access::Write && scales.layout.has_padding() {
+            // Padding lies all over a scale tensor, so the whole is cleared.
+            self.zero_first(scales.data, scales.layout.bytes());
+        }
+    }
+
+    /// The `len` amaxes that block scales are relative to, or the one number that replaces them.
+    pub(super) fn global_amax(&mut self, names: Names, amax: &mut GlobalAmax, len: usize) {
+        match self.varies(amax.data.is_null()) {
+            true => self.number(names.amax_value, amax.value),
+            false => {
+                self.tensor(names.amax, &mut amax.data, View::vector(DType::F32, len), Access::Read)
+            }
+        }
+    }
+
+    /// The options `scale_type` and `scale_bound`. `range` is what the amax is mapped to.
+    pub(super) fn scale_options(&mut self, format: Format, scale_type: ScaleType, range: f32) {
+        let mut usual = Recipe::new(format);
+        let is_usual = scale_type == usual.resolved_scale_type();
+        self.choice("scale_type", (!is_usual).then_some(scale_type.name()));
+        usual.scale_type = Some(scale_type);
+        // Validation allows one bound besides the default.
+        if self.varies(range != usual.range()) {
+            let bound = range / format.element().largest();
+            self.option("scale_bound", Some(Setting::Integer(bound as i64)));
+        }
+    }
+}
+
+/// The share of codes that inexact values may change.
+const CHANGED_CODES: f32 = 0.005;
+
+/// One quantized value.
+struct Element {
+    code: u8,
+    value: f32,
+    /// The distance to the next code.
+    step: f32,
+}
+
+/// One copy of a cast, as the two kernels of a trial wrote it.
+pub(super) struct Copies<'a> {
+    pub pair: &'a Pair<'a>,
+    pub blocks: &'a Blocks,
+    pub side: &'a Side,
+    pub storage: Storage,
+    /// How far the values may be off before they are cast, if they may.
+    pub slack: Option<f32>,
+}
+
+impl Copies<'_> {
+    /// Where one member's scales begin, and their layout.
+    fn layout(&self, member: &Member) -> (usize, ScaleLayout) {
+        let Storage { format, direction, extent, .. } = self.storage;
+        let scales = self.side.scales.of_member(&extent, member, format, direction);
+        (member.first_scale(&extent, format, direction), scales.layout)
+    }
+
+    /// Scales that follow from inexact values are judged with their elements, but padding is not.
+    pub fn scales(&self) -> Verdict {
+        let name = Names::of(self.storage.direction).scale;
+        if self.slack.is_none() {
+            return self.pair.identical(name);
+        }
+        let [mut expected, mut found] = self.pair.bytes(name).map(<[u8]>::to_vec);
+        for (first, layout) in self.pair.members().iter().map(|member| self.layout(member)) {
+            for index in 0..layout.lines * layout.blocks {
+                let at = first + layout.offset(index / layout.blocks, index % layout.blocks);
+                (expected[at], found[at]) = (0, 0);
+            }
+        }
+        match expected.iter().zip(found).position(|(&expected, found)| expected != found) {
+            None => Ok(()),
+            Some(at) => {
+                Err(format!("byte {at} of {name} is padding, and not {:#04x}", expected[at]))
+            }
+        }
+    }
+
+    /// Reads the expected and the found element at a row and column of `member`.
+    fn reader(&self, member: &Member) -> impl Fn(usize, usize) -> [Element; 2] {
+        let (Storage { format, direction, .. }, Blocks { scheme, range, .. }) =
+            (self.storage, *self.blocks);
+        let (names, element) = (Names::of(direction), format.element());
+        let [data, scales] = [names.data, names.scale].map(|name| self.pair.bytes(name));
+        let own_amax = self.pair.floats(names.amax);
+        let amaxes = if own_amax.is_empty() { self.pair.floats("amax") } else { own_amax };
+        let (amax, (first_scale, layout)) = (self.side.amax, self.layout(member));
+        move |row, col| {
+            let (line, position) = direction.orient(row, col);
+            let index = element_index(format, direction, member, line, position);
+            let at = member.first_amax(direction, scheme.row_scaled)
+                + if scheme.row_scaled { line } else { 0 };
+            let amax = if amax.data.is_null() { amax.value } else { amaxes[at] };
+            [0, 1].map(|kernel| {
+                let byte = data[kernel][format.data_bytes(index)];
+                let code = if format.packs_pairs() { byte >> (index % 2 * 4) & 0xF } else { byte };
+                let block = position / format.block_size();
+                let scale = scales[kernel][first_scale + layout.offset(line, block)];
+                let factor = match scheme.scale_type.minifloat() {
+                    None => decode_e8m0(scale),
+                    Some(scale_type) => scale_type.decode(scale) * amax / range,
+                };
+                let magnitude = code & !element.sign;
+                let lower = magnitude.min(element.largest_code - 1);
+                Element {
+                    code: if magnitude == 0 { 0 } else { code },
+                    value: element.decode(code) * factor,
+                    step: (element.decode(lower + 1) - element.decode(lower)) * factor,
+                }
+            })
+        }
+    }
+
+    /// The sign of a zero is free, and inexact values may land on a neighbouring code now and then.
+    pub fn elements(&self) -> Verdict {
+        let name = Names::of(self.storage.direction).data;
+        // Under another scale, stochastic rounding may go the other way as well.
+        let steps = if self.blocks.scheme.stochastic { 2.0 } else { 1.0 };
+        let (mut changed, mut count) = (0, 0);
+        for member in self.pair.members() {
+            let (read, Member { rows, cols, first_row, .. }) = (self.reader(member), *member);
+            for (row, col) in (0..rows * cols).map(|index| (index / cols, index % cols)) {
+                let [expected, found] = read(row, col);
+                changed += usize::from(expected.code != found.code);
+                let fits = self.slack.map_or(changed == 0, |slack| {
+                    near(expected.value, found.value, expected.step.max(found.step) * steps + slack)
+                });
+                if !fits {
+                    let [expected, found] = [expected, found]
+                        .map(|each| format!("{:e} (code {:#04x})", each.value, each.code));
+                    let row = first_row + row;
+                    return Err(format!(
+                        "element ({row}, {col}) of {name} is {found}, not {expected}"
+                    ));
+                }
+            }
+            count += rows * cols;
+        }
+        if changed > (count as f32 * CHANGED_CODES).ceil() as usize {
+            return Err(format!("{changed} of the {count} codes in {name} differ"));
+        }
+        let [expected, found] =
+            self.pair.bytes(name).map(|bytes| &bytes[self.storage.format.data_bytes(count)..]);
+        if expected == found {
+            Ok(())
+        } else {
+            Err(format!("it wrote {name} past the last member"))
+        }
+    }
+}
