@@ -1,6 +1,7 @@
 //! What selects a kernel. Shapes, pointers, seeds, masks and constants are not here: they are
 //! arguments of the kernel.
 
+use crate::linear::LinearConfig;
 use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType};
 
 /// The identity of the kernel that runs a [`Job`](crate::job::Job) of the same name.
@@ -9,6 +10,7 @@ use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, Sc
 pub enum KernelConfig {
     Pass(PassConfig),
     Decode(DecodeConfig),
+    Linear(LinearConfig),
     Relayout,
     SumBias,
     Clear,

@@ -10,6 +10,7 @@ use std::ptr;
 use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
 use crate::groups::{Extent, Integers, Member};
 use crate::layout::{Order, ScaleLayout};
+use crate::linear::Linear;
 pub use crate::plan::{Plan, Stage};
 use crate::{Activation, ActivationParameters, Direction, Float, Format, Tensor};
 
@@ -20,6 +21,7 @@ use crate::{Activation, ActivationParameters, Direction, Float, Format, Tensor};
 pub enum Job<'a> {
     Pass(Pass),
     Decode(Decode),
+    Linear(Linear),
     Relayout(Relayout),
     SumBias(SumBias),
     Clear(Clear),
@@ -35,6 +37,7 @@ impl Job<'_> {
         match self {
             Self::Pass(Pass { source: Source { extent, .. }, .. })
             | Self::Decode(Decode { extent, .. })
+            | Self::Linear(Linear { extent, .. })
             | Self::Relayout(Relayout { extent, .. })
             | Self::SumBias(SumBias { extent, .. }) => Some(extent),
             Self::Clear(_) | Self::Upload(_) | Self::Gather(_) | Self::Offsets(_) => None,
@@ -53,6 +56,7 @@ impl Job<'_> {
         match self {
             Self::Pass(pass) => KernelConfig::Pass(pass.config()),
             Self::Decode(decode) => KernelConfig::Decode(decode.config),
+            Self::Linear(linear) => KernelConfig::Linear(linear.config),
             Self::Relayout(_) => KernelConfig::Relayout,
             Self::SumBias(_) => KernelConfig::SumBias,
             Self::Clear(_) => KernelConfig::Clear,

@@ -18,6 +18,7 @@ pub mod groups;
 pub mod job;
 pub mod layout;
 mod limits;
+pub mod linear;
 pub mod minifloat;
 pub mod numbering;
 pub mod offer;

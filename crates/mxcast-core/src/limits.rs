@@ -4,6 +4,7 @@
 
 use crate::job::{Job, Scales, Sink};
 use crate::layout::Order;
+use crate::linear::{Linear, Tokens};
 use crate::{Checked, Refusal};
 
 const DIMENSION_BITS: u32 = 31;
@@ -19,6 +20,7 @@ pub(crate) fn check_for_gpu(job: &Job) -> Checked {
     }
     below("the number of values", extent.rows * extent.cols, ELEMENT_BITS)?;
     match job {
+        Job::Linear(linear) => product(linear),
         _ if extent.split.is_some() => Ok(()),
         Job::Pass(pass) => match &pass.sink {
             Sink::Blocks(blocks) => blocks.sides().try_for_each(|(_, side)| stride(&side.scales)),
@@ -28,6 +30,18 @@ pub(crate) fn check_for_gpu(job: &Job) -> Checked {
         Job::Relayout(relayout) => stride(&relayout.from).and(stride(&relayout.to)),
         _ => Ok(()),
     }
+}
+
+/// What a product has besides the shape of its weight.
+#[inline(always)]
+fn product(job: &Linear) -> Checked {
+    below("the number of tokens", job.tokens, DIMENSION_BITS)?;
+    below("the number of values of `x`", job.tokens * job.extent.cols, ELEMENT_BITS)?;
+    below("the number of values of `out`", job.tokens * job.outputs(), ELEMENT_BITS)?;
+    if let Tokens::Quantized { side, .. } = &job.x {
+        stride(&side.scales)?;
+    }
+    stride(&job.weight.scales)
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@
 //! job, take ranges one after the other, so the range that a number lies in is its tag.
 
 use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use crate::linear::{LinearConfig, Storage};
 use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType, Scaling};
 
 /// A type whose values are numbered from zero.
@@ -49,6 +50,7 @@ numbered!(KernelConfig {
     Self::Gather => [],
     Self::Offsets => [],
     Self::Decode(config) => [config: DecodeConfig],
+    Self::Linear(config) => [config: LinearConfig],
     Self::Pass(config) => [config: PassConfig],
 });
 
@@ -57,6 +59,16 @@ numbered!(DecodeConfig {
         format: Format, scale_type: ScaleType, direction: Direction, swizzle: bool,
         row_scaled: bool, grouped: bool, dtype: Float
     ],
+});
+
+numbered!(LinearConfig {
+    Self { weight, quantized_x, experts, dtype } =>
+        [weight: Storage, quantized_x: Option<Storage>, experts: bool, dtype: Float],
+});
+
+numbered!(Storage {
+    Self { format, scale_type, swizzle, row_scaled } =>
+        [format: Format, scale_type: ScaleType, swizzle: bool, row_scaled: bool],
 });
 
 numbered!(PassConfig {

@@ -31,6 +31,7 @@ mod decode;
 mod fast_path;
 mod float_mode;
 mod gather;
+mod linear;
 mod panel;
 mod pass;
 mod quantize;
@@ -65,6 +66,7 @@ impl Kernel for Job<'_> {
             match self {
                 Job::Pass(job) => pass::run::<R>(job),
                 Job::Decode(job) => decode::run::<R>(job),
+                Job::Linear(job) => linear::run::<R>(job),
                 Job::Relayout(job) => storage::relayout::<R>(job),
                 Job::Gather(job) => gather::run(job),
                 // These touch a few numbers for each member, or for each chunk of rows.

@@ -46,6 +46,7 @@ mod tests {
 
     use itertools::iproduct;
     use mxcast_core::config::{DecodeConfig, PassConfig, Scheme, SinkConfig};
+    use mxcast_core::linear::{LinearConfig, Storage};
     use mxcast_core::{
         Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleRounding, ScaleType,
     };
@@ -113,8 +114,24 @@ mod tests {
                         dtype,
                     })
                 });
+        let storages: Vec<_> = iproduct!(Format::ALL, ScaleType::ALL, BOTH, BOTH)
+            .map(|(&format, &scale_type, swizzle, row_scaled)| Storage {
+                format,
+                scale_type,
+                swizzle,
+                row_scaled,
+            })
+            .collect();
+        let products = iproduct!(storages.clone(), optional(&storages), BOTH, Float::ALL).map(
+            |(weight, quantized_x, experts, &dtype)| {
+                KernelConfig::Linear(LinearConfig { weight, quantized_x, experts, dtype })
+            },
+        );
         use KernelConfig::{Clear, Gather, Offsets, Relayout, SumBias, Upload};
-        passes.chain(decodes).chain([Relayout, SumBias, Clear, Upload, Gather, Offsets])
+        passes
+            .chain(decodes)
+            .chain(products)
+            .chain([Relayout, SumBias, Clear, Upload, Gather, Offsets])
     }
 
     #[test]

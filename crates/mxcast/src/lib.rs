@@ -10,7 +10,7 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 //!
-//! - [`quantize`] and [`dequantize`] allocate their results, on the CPU.
+//! - [`quantize`], [`dequantize`] and [`linear()`] allocate their results, on the CPU.
 //! - [`run`] takes a [`Request`] over memory of your own, on the CPU or a GPU. [`Shapes`] says what
 //!   to allocate.
 //! - [`backend`] puts kernels of your own behind both, and [`last_dispatch`] says what ran.
@@ -19,6 +19,7 @@ pub mod backend;
 mod cache;
 mod dispatch;
 mod key;
+mod linear;
 mod lock;
 mod processor;
 mod quantized;
@@ -35,9 +36,10 @@ pub use backend::registry::{
 pub use dispatch::run;
 pub use half::{bf16, f16};
 pub use key::Key;
+pub use linear::linear;
 pub use mxcast_core::request::{
     Activate, Amax, AmaxValue, Buffers, ComputeAmax, DBias, Dequantize, Groups, Hadamard, Input,
-    Quantize, Request, Rng, Swizzle,
+    Linear, LinearInput, Quantize, QuantizedView, Request, Rng, Swizzle,
 };
 pub use mxcast_core::{
     Activation, ActivationParameters, DType, Device, Direction, Error, ErrorMetric, Format, Recipe,
@@ -51,4 +53,5 @@ pub use switch::{jit_enabled, set_jit_enabled};
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
+#[doc = include_str!("../../../docs/linear.md")]
 struct Manual;

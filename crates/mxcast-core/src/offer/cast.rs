@@ -108,14 +108,25 @@ impl Description {
 
     /// The options `scale_type` and `scale_bound`. `range` is what the amax is mapped to.
     pub(super) fn scale_options(&mut self, format: Format, scale_type: ScaleType, range: f32) {
+        self.named_scale_options(["scale_type", "scale_bound"], format, scale_type, range);
+    }
+
+    /// The same two options under other names, for a job with several quantized tensors.
+    pub(super) fn named_scale_options(
+        &mut self,
+        [type_name, bound_name]: [&'static str; 2],
+        format: Format,
+        scale_type: ScaleType,
+        range: f32,
+    ) {
         let mut usual = Recipe::new(format);
         let is_usual = scale_type == usual.resolved_scale_type();
-        self.choice("scale_type", (!is_usual).then_some(scale_type.name()));
+        self.choice(type_name, (!is_usual).then_some(scale_type.name()));
         usual.scale_type = Some(scale_type);
         // Validation allows one bound besides the default.
         if self.varies(range != usual.range()) {
             let bound = range / format.element().largest();
-            self.option("scale_bound", Some(Setting::Integer(bound as i64)));
+            self.option(bound_name, Some(Setting::Integer(bound as i64)));
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod cast;
 mod description;
+mod linear;
 mod pass;
 mod pass_trials;
 mod stored;
@@ -48,6 +49,7 @@ fn operation<'j>(job: &'j mut Job) -> Option<&'j mut dyn Operation> {
     match job {
         Job::Pass(pass) => Some(pass),
         Job::Decode(decode) => Some(decode),
+        Job::Linear(linear) => Some(linear),
         Job::Relayout(relayout) => Some(relayout),
         Job::SumBias(_) | Job::Clear(_) | Job::Upload(_) | Job::Gather(_) | Job::Offsets(_) => None,
     }

@@ -1,17 +1,19 @@
 //! The scalar reference: the arithmetic of every job, written to be read rather than to be fast.
 //!
 //! Each `+ - * /` here is one IEEE operation. Backends match it bit for bit, except in activations
-//! that use `exp` or `tanh` and in the order of column sums.
+//! that use `exp` or `tanh` and in the order of column sums and of dot products.
 
 pub mod activation;
 pub mod block;
 mod decode;
 pub mod hadamard;
+mod linear;
 mod memory;
 mod pass;
 pub mod random;
 mod utility;
 
+pub(crate) use self::linear::magnitudes;
 pub(crate) use self::memory::element_index;
 pub(crate) use self::pass::values as pass_values;
 use crate::job::Job;
@@ -26,6 +28,7 @@ pub unsafe fn run(job: &Job) {
         match job {
             Job::Pass(job) => pass::run(job),
             Job::Decode(job) => decode::run(job),
+            Job::Linear(job) => linear::run(job),
             Job::Relayout(job) => utility::relayout(job),
             Job::SumBias(job) => utility::sum_bias(job),
             Job::Clear(job) => utility::clear(job),

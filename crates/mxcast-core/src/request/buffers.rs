@@ -40,24 +40,14 @@ impl Buffers<'_> {
         access: Access,
         operands: &mut Operands,
     ) -> Checked<Side> {
-        let ((data_name, data), (scale_name, scale)) = match direction {
-            Direction::Rowwise => (("data", &self.data), ("scale", &self.scale)),
-            Direction::Columnwise => (
+        let parts = match direction {
+            Direction::Rowwise => [("data", &self.data), ("scale", &self.scale)],
+            Direction::Columnwise => [
                 ("columnwise_data", &self.columnwise_data),
                 ("columnwise_scale", &self.columnwise_scale),
-            ),
+            ],
         };
-        let data = required(data_name, data, direction.name())?;
-        let scale = required(scale_name, scale, direction.name())?;
-        check_data(data_name, data, recipe, direction, extent)?;
-        let layout = scale_layout(scale_name, scale, recipe, direction, extent)?;
-        Ok(Side {
-            data: operands.claim(data_name, data, access)?,
-            scales: Scales { data: operands.claim(scale_name, scale, access)?, layout },
-            // An amax equal to the range makes the tensor's scale 1.
-            amax: GlobalAmax { data: ptr::null(), value: recipe.range() },
-            record: ptr::null_mut(),
-        })
+        claim_side(parts, recipe, direction, extent, access, operands)
     }
 
     /// Claims both amaxes, as (rowwise, columnwise). One tensor passed twice counts as the first.
@@ -91,6 +81,29 @@ impl Buffers<'_> {
             )?,
         ])
     }
+}
+
+/// Claims one copy's data and scales, each under the name beside it.
+#[inline(always)]
+pub(super) fn claim_side(
+    [(data_name, data), (scale_name, scale)]: [(&'static str, &Option<Tensor>); 2],
+    recipe: &Recipe,
+    direction: Direction,
+    extent: &Extent,
+    access: Access,
+    operands: &mut Operands,
+) -> Checked<Side> {
+    let data = required(data_name, data, direction.name())?;
+    let scale = required(scale_name, scale, direction.name())?;
+    check_data(data_name, data, recipe, direction, extent)?;
+    let layout = scale_layout(scale_name, scale, recipe, direction, extent)?;
+    Ok(Side {
+        data: operands.claim(data_name, data, access)?,
+        scales: Scales { data: operands.claim(scale_name, scale, access)?, layout },
+        // An amax equal to the range makes the tensor's scale 1.
+        amax: GlobalAmax { data: ptr::null(), value: recipe.range() },
+        record: ptr::null_mut(),
+    })
 }
 
 #[inline(always)]

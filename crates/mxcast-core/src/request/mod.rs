@@ -8,6 +8,7 @@ mod buffers;
 mod dequantize;
 mod groups;
 mod input;
+mod linear;
 mod operands;
 mod quantize;
 mod unquantized;
@@ -18,6 +19,7 @@ pub use buffers::Buffers;
 pub use dequantize::{Dequantize, Swizzle};
 pub use groups::Groups;
 pub use input::{DBias, Input};
+pub use linear::{Linear, LinearInput, QuantizedView};
 pub use quantize::{Quantize, Rng};
 pub use unquantized::{Activate, ComputeAmax, Hadamard};
 pub use utility::{RunningSums, Store, Zero};
@@ -64,7 +66,18 @@ macro_rules! requests {
     };
 }
 
-requests!(Activate, ComputeAmax, Dequantize, Hadamard, Quantize, RunningSums, Store, Swizzle, Zero);
+requests!(
+    Activate,
+    ComputeAmax,
+    Dequantize,
+    Hadamard,
+    Linear,
+    Quantize,
+    RunningSums,
+    Store,
+    Swizzle,
+    Zero
+);
 
 /// Implements the input accessors of [`Request`] for a type with an `input` field.
 macro_rules! has_input {

@@ -118,11 +118,7 @@ impl Operands {
                 format_args!("it must have {len} element(s)"),
             ));
         }
-        let size = dtype.bits() / 8;
-        if len > 0 && !tensor.data().addr().is_multiple_of(size) {
-            let rule = format_args!("it must be aligned to {size} bytes");
-            return Err(Refusal::value(name, format_args!("at {:p}", tensor.data()), rule));
-        }
+        check_alignment(name, tensor)?;
         self.claim(name, tensor, access)
     }
 
@@ -163,6 +159,17 @@ impl Operands {
     pub fn noop(&mut self, flag: &Option<Tensor>) -> Checked<*const f32> {
         self.floats("noop", flag, 1, Access::Read).map(<*mut f32>::cast_const)
     }
+}
+
+/// Checks that a tensor is aligned to its element type.
+#[inline]
+pub(super) fn check_alignment(name: &str, tensor: &Tensor) -> Checked {
+    let size = tensor.dtype().bits() / 8;
+    if !tensor.is_empty() && !tensor.data().addr().is_multiple_of(size) {
+        let rule = format_args!("it must be aligned to {size} bytes");
+        return Err(Refusal::value(name, format_args!("at {:p}", tensor.data()), rule));
+    }
+    Ok(())
 }
 
 /// The type of a tensor of unquantized values.

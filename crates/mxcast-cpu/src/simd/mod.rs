@@ -16,6 +16,9 @@ pub(crate) use vector::Vector;
 /// The 32-bit lanes of a vector.
 pub(crate) const LANES: usize = 16;
 
+/// The largest [`Register::ACCUMULATORS`].
+pub(crate) const MOST_ACCUMULATORS: usize = 12;
+
 /// Compiles `$body` with the instructions of the register `$R`. They reach only what is inlined
 /// into it, so every function on vectors either starts a stage or is `#[inline(always)]`.
 macro_rules! stage {
@@ -32,6 +35,9 @@ pub(crate) trait Register: Copy {
     /// Whether a stage may use the instructions of AVX2.
     #[cfg(target_arch = "x86_64")]
     const HAS_AVX2: bool = false;
+
+    /// The vectors of running sums that leave room for two operands in the processor's registers.
+    const ACCUMULATORS: usize = MOST_ACCUMULATORS / 2;
 
     /// Calls `stage` with this register's instructions enabled.
     fn enable<T>(stage: impl FnOnce() -> T) -> T;
@@ -53,6 +59,8 @@ pub(crate) trait Register: Copy {
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
+    /// `self * factor + addend`, with one rounding if the processor can do that, else with two.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn div(self, other: Self) -> Self;
     /// `self` if it is less, else `other`: so `other` if either is NaN.
     fn min(self, other: Self) -> Self;
@@ -79,6 +87,9 @@ pub(crate) trait Register: Copy {
     fn shl(self, bits: u32) -> Self;
     /// Shifts zeros in.
     fn shr(self, bits: u32) -> Self;
+
+    /// Widens the bfloat16 of `table` that each lane names by its nibble `nibble`; 0 is the lowest.
+    fn look_up(self, nibble: usize, table: &[u16; 16]) -> Self;
 
     /// Lane `j` of row `i` becomes lane `i` of row `j`.
     fn transpose(rows: [Self; LANES]) -> [Self; LANES];
@@ -111,7 +122,7 @@ enum Level {
     Portable,
 }
 
-/// An instruction set that this processor has. All give the same bytes.
+/// An instruction set that this processor has. All cast to the same bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Level);
 

@@ -5,6 +5,9 @@ use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 use super::{LANES, Register};
 
+/// Elsewhere a fused multiply-add is a call into a library.
+const HAS_FMA: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+
 #[derive(Clone, Copy)]
 #[repr(align(16))]
 pub(super) struct Portable([u32; LANES]);
@@ -83,6 +86,7 @@ impl Register for Portable {
         add(a, b): f32 = a + b;
         sub(a, b): f32 = a - b;
         mul(a, b): f32 = a * b;
+        mul_add(a, b, c): f32 = if HAS_FMA { a.mul_add(b, c) } else { a * b + c };
         div(a, b): f32 = a / b;
         min(a, b): f32 = if a < b { a } else { b };
         max(a, b): f32 = if a > b { a } else { b };
@@ -111,6 +115,11 @@ impl Register for Portable {
     #[inline(always)]
     fn shr(self, bits: u32) -> Self {
         Self(self.0.map(|lane| lane >> bits))
+    }
+
+    #[inline(always)]
+    fn look_up(self, nibble: usize, table: &[u16; 16]) -> Self {
+        Self(self.0.map(|lane| u32::from(table[(lane >> (4 * nibble)) as usize % 16]) << 16))
     }
 
     #[inline(always)]

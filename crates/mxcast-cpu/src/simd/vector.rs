@@ -103,7 +103,7 @@ macro_rules! methods {
 
 impl<R: Register> Vector<R> {
     methods!(min(other), max(other), if_less(other, yes, no), if_at_most(other, yes, no));
-    methods!(int_add(other), int_min(other), int_max(other));
+    methods!(int_add(other), int_min(other), int_max(other), mul_add(factor, addend));
 
     #[inline(always)]
     pub fn splat(value: impl Operand<R>) -> Self {

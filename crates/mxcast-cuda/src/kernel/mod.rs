@@ -61,6 +61,7 @@ fn stub(config: &KernelConfig) -> Stub {
     match config {
         KernelConfig::Pass(config) => pass::stub(config),
         KernelConfig::Decode(config) => decode::stub(config),
+        KernelConfig::Linear(_) => unreachable!("`load` refuses it"),
         KernelConfig::Relayout => relayout::stub(),
         KernelConfig::SumBias => sum_bias::stub(),
         KernelConfig::Clear => utility::clear_stub(),
@@ -74,6 +75,9 @@ impl Context {
     /// The kernel of `config` for this device, from the cubin cache or NVRTC. Each call loads it
     /// anew, so callers keep the result. It may be called during graph capture.
     pub fn load(&self, config: &KernelConfig) -> Result<Kernel> {
+        if let KernelConfig::Linear(_) = config {
+            return Err(mxcast_core::Error::Unavailable("linear has no CUDA kernel".into()));
+        }
         let function = self.function(&stub(config))?;
         Ok(Kernel(Box::leak(Box::new(match config {
             KernelConfig::Pass(config) => Loaded::Pass(function, PassShape::of(config)),

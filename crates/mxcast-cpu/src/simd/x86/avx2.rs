@@ -7,7 +7,9 @@ use bytemuck::cast;
 use crate::simd::{LANES, Register};
 
 pub(in crate::simd) fn is_available() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("f16c")
+        && is_x86_feature_detected!("fma")
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +41,33 @@ impl Avx2 {
     }
 }
 
+/// [`Register::look_up`] for eight lanes. The compiler shares most steps among the eight nibbles.
+#[inline(always)]
+fn look_up_half(lanes: __m256i, nibble: usize, table: &[u16; 16]) -> __m256i {
+    /// The first two bytes of every lane, and then the last two. Unpacking puts them back.
+    const APART: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15];
+    let (mut lows, mut highs) = ([0; 16], [0; 16]);
+    for i in 0..16 {
+        [lows[i], highs[i]] = table[i].to_le_bytes();
+    }
+    // SAFETY: this register is used only where its instructions are available.
+    unsafe {
+        let bytes = _mm256_shuffle_epi8(lanes, cast([APART; 2]));
+        let bytes = if nibble & 1 == 0 { bytes } else { _mm256_srli_epi16::<4>(bytes) };
+        let indices = _mm256_and_si256(bytes, _mm256_set1_epi8(0x0F));
+        let low = _mm256_shuffle_epi8(cast([lows; 2]), indices);
+        let high = _mm256_shuffle_epi8(cast([highs; 2]), indices);
+        let pairs = match nibble & 4 {
+            0 => _mm256_unpacklo_epi8(low, high),
+            _ => _mm256_unpackhi_epi8(low, high),
+        };
+        match nibble & 2 {
+            0 => _mm256_slli_epi32::<16>(pairs),
+            _ => _mm256_and_si256(pairs, _mm256_set1_epi32(-1 << 16)),
+        }
+    }
+}
+
 /// Transposes 8 x 8 lanes.
 #[inline(always)]
 fn transpose_quarter(mut rows: [__m256i; 8]) -> [__m256i; 8] {
@@ -53,7 +82,7 @@ impl Register for Avx2 {
 
     #[inline(always)]
     fn enable<T>(stage: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx2,f16c")]
+        #[target_feature(enable = "avx2,f16c,fma")]
         #[inline(never)]
         fn enabled<T>(stage: impl FnOnce() -> T) -> T {
             stage()
@@ -88,6 +117,8 @@ impl Register for Avx2 {
         };
         fn to_f16s(self) -> [u16; LANES] = cast::<[__m128i; 2], _>(
             halves!(a = self.0 => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)));
+        fn mul_add(self, factor: Self, addend: Self) -> Self =
+            Self(halves!(a = self.0, b = factor.0, c = addend.0 => _mm256_fmadd_ps(a, b, c)));
         fn truncate(self) -> Self = Self(halves!(a = self.0 => _mm256_cvttps_epi32(a)));
         fn wide_mul(self, factor: u32) -> [Self; 2] = {
             let (mut low, mut high, factor) = (self, self, _mm256_set1_epi32(factor as i32));
@@ -118,6 +149,11 @@ impl Register for Avx2 {
     #[inline(always)]
     fn if_at_most(self, other: Self, yes: Self, no: Self) -> Self {
         self.select::<_CMP_LE_OQ>(other, yes, no)
+    }
+
+    #[inline(always)]
+    fn look_up(self, nibble: usize, table: &[u16; 16]) -> Self {
+        Self([look_up_half(self.0[0], nibble, table), look_up_half(self.0[1], nibble, table)])
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::simd::{LANES, Register};
+use crate::simd::{LANES, MOST_ACCUMULATORS, Register};
 
 pub(in crate::simd) fn is_available() -> bool {
     super::avx2::is_available()
@@ -43,6 +43,7 @@ impl Avx512 {
 
 impl Register for Avx512 {
     const HAS_AVX2: bool = true;
+    const ACCUMULATORS: usize = MOST_ACCUMULATORS;
 
     #[inline(always)]
     fn enable<T>(stage: impl FnOnce() -> T) -> T {
@@ -74,6 +75,13 @@ impl Register for Avx512 {
         fn to_u8s(self) -> [u8; LANES] = cast(_mm512_cvtepi32_epi8(self.0));
         fn to_f16s(self) -> [u16; LANES] =
             cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(self.0)));
+        fn mul_add(self, factor: Self, addend: Self) -> Self =
+            Self(cast(_mm512_fmadd_ps(cast(self.0), cast(factor.0), cast(addend.0))));
+        fn look_up(self, nibble: usize, table: &[u16; 16]) -> Self = {
+            // The permutation reads only the lowest nibble of each index.
+            let indices = self.shr(4 * nibble as u32);
+            Self(_mm512_permutexvar_epi32(indices.0, Self::from_u16s(*table).shl(16).0))
+        };
         fn truncate(self) -> Self = Self(_mm512_cvttps_epi32(cast(self.0)));
         fn wide_mul(self, factor: u32) -> [Self; 2] = {
             let even = _mm512_mul_epu32(self.0, Self::splat(factor).0);
