@@ -27,6 +27,8 @@ pub struct Case {
     pub buffers: Vec<Buffer>,
     call: Box<Call>,
     audits: Vec<Box<Audit>>,
+    /// A buffer that may differ from the reference's, but not from one run to the next.
+    repeatable: &'static str,
 }
 
 impl Case {
@@ -36,13 +38,19 @@ impl Case {
         buffers: Vec<Buffer>,
         call: impl Fn(&Views, Target) -> mxcast::Result<()> + 'static,
     ) -> Self {
-        Self { label: label.to_string(), buffers, call: Box::new(call), audits: Vec::new() }
+        let (label, call) = (label.to_string(), Box::new(call));
+        Self { label, buffers, call, audits: Vec::new(), repeatable: "dbias" }
     }
 
     /// Adds a further check of the (expected, found) outcomes.
     pub fn audited(mut self, audit: impl Fn(&Outcome, &Outcome) -> Verdict + 'static) -> Self {
         self.audits.push(Box::new(audit));
         self
+    }
+
+    /// Demands that a second run gives the buffer `name` the same bytes. A `dbias` needs no saying.
+    pub fn repeatable(self, name: &'static str) -> Self {
+        Self { repeatable: name, ..self }
     }
 
     /// Makes the call on `target`. A write outside a buffer is an error.
@@ -63,9 +71,10 @@ impl Case {
             let mut verdicts: Vec<_> =
                 expected.0.iter().zip(&found.0).map(|(a, b)| within_tolerance(a, b)).collect();
             verdicts.extend(self.audits.iter().map(|audit| audit(&expected, &found)));
-            if let Some(first) = found.get("dbias") {
-                let second = &self.observe(target)?["dbias"];
-                verdicts.push(same_bytes("dbias of a second run", &first.bytes, &second.bytes));
+            if let Some(first) = found.get(self.repeatable) {
+                let second = &self.observe(target)?[first.name];
+                let what = format!("{} of a second run", first.name);
+                verdicts.push(same_bytes(&what, &first.bytes, &second.bytes));
             }
             let faults: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
             match faults.is_empty() {

@@ -14,19 +14,25 @@
 //!
 //! `cargo test -p mxcast-conformance --no-run` builds the suite as one self-contained program.
 
+mod bound;
 mod buffer;
 mod case;
 mod cast;
 mod choice;
 mod compare;
 pub mod fill;
+mod operand;
+mod product;
 mod source;
 mod target;
 
+pub use bound::{ExactRow, Expectation, judge};
 pub use buffer::{Buffer, POISON, Placement, Tolerance};
 pub use case::{Case, Outcome, Verdict, Views, check};
 pub use cast::{AmaxMode, Cast, ScaleShape, data_buffer, names, scale_buffer};
 pub use choice::{Chooser, pairwise};
 pub use compare::same_bytes;
+pub use operand::{Numbers, Operand};
+pub use product::Product;
 pub use source::{Grouping, Source};
 pub use target::{Memory, Target};

@@ -1,13 +1,17 @@
 //! The CPU backend as a guest in a process: its threads, its memory and the caller's float mode.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::hash::{DefaultHasher, Hasher};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs};
 
-use mxcast::{Activation, Dequantize, Format, Quantize, Quantized, Recipe, Stream, Tensor, bf16};
-use mxcast_conformance::{Case, Cast, Outcome, Source, Target, same_bytes};
-use mxcast_core::Float::BF16;
+use mxcast::{
+    Activation, DType, Dequantize, Format, Linear, Quantize, Quantized, Recipe, Stream, Tensor,
+    bf16,
+};
+use mxcast_conformance::{Case, Cast, Outcome, Product, Source, Target, same_bytes};
+use mxcast_core::Float::{BF16, F32};
 use mxcast_cpu::Isa;
 
 /// Counts the bytes that any thread asks for.
@@ -42,6 +46,13 @@ fn alone(test: &str, threads: &str) -> String {
     text
 }
 
+/// The threads that mxcast has started.
+fn helpers() -> usize {
+    let names =
+        fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path().join("comm"));
+    names.filter(|name| fs::read_to_string(name).unwrap().starts_with("mxcast-")).count()
+}
+
 fn both_directions(format: Format) -> Recipe {
     let mut recipe = Recipe::new(format);
     (recipe.columnwise, recipe.swizzle) = (true, true);
@@ -64,10 +75,7 @@ fn large_casts() {
             [Target::Reference, Target::Cpu(Isa::current())].map(|on| case.observe(on).unwrap());
         assert_same(&case, &expected, &found);
     }
-    let names =
-        fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path().join("comm"));
-    let helpers = names.filter(|name| fs::read_to_string(name).unwrap().starts_with("mxcast-"));
-    println!("{} helpers", helpers.count());
+    println!("{} helpers", helpers());
 }
 
 #[test]
@@ -75,6 +83,52 @@ fn the_variable_sets_the_threads_and_not_the_bytes() {
     assert!(alone("large_casts", "1").contains("0 helpers"));
     assert!(alone("large_casts", "5").contains("4 helpers"));
     assert!(alone("large_casts", "many").contains("MXCAST_NUM_THREADS is \"many\": it must be"));
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn print_large_products() {
+    let experts = Product::new(Format::Mxfp8, F32, [43, 200, 1000]);
+    let products = [
+        Product::new(Format::Nvfp4, F32, [3, 2000, 2048]),
+        Product::new(Format::Nvfp4, F32, [300, 200, 512]),
+        experts.with_experts(&[2, 0, 40, 1], DType::I64),
+    ];
+    let mut hasher = DefaultHasher::new();
+    for product in products {
+        let outcome = Case::from(product).observe(Target::Cpu(Isa::current())).unwrap();
+        hasher.write(&outcome["out"].bytes);
+    }
+    println!("hash <{:x}>, {} helpers", hasher.finish(), helpers());
+}
+
+#[test]
+fn the_threads_change_no_bit_of_a_product() {
+    let [one, five] = ["1", "5"].map(|threads| alone("print_large_products", threads));
+    assert!(one.contains("0 helpers") && five.contains("4 helpers"));
+    let [one, five] = [&one, &five].map(|text| text.split(['<', '>']).nth(1).unwrap());
+    assert_eq!(one, five);
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn count_allocations_of_products() {
+    let w = Quantized::zeros(&[8192, 2048], Format::Nvfp4).unwrap();
+    for tokens in [1, 16] {
+        let (x, mut y) = (vec![bf16::ONE; tokens * 2048], vec![bf16::ONE; tokens * 8192]);
+        let shapes = [[tokens, 2048], [tokens, 8192]];
+        let (x, y) = (Tensor::new(&x, &shapes[0]), Tensor::new_mut(&mut y, &shapes[1]));
+        let before = ALLOCATED.load(Relaxed);
+        mxcast::run(&Linear::new(x.unwrap(), &w, y.unwrap()), Stream::DEFAULT).unwrap();
+        // Each thread has the tokens and a slab of weights. All scales together would be a megabyte.
+        let allocated = ALLOCATED.load(Relaxed) - before;
+        assert!(allocated < 512 << 10, "{allocated} bytes");
+    }
+}
+
+#[test]
+fn a_product_needs_no_memory_that_grows_with_its_weight() {
+    alone("count_allocations_of_products", "2");
 }
 
 #[test]

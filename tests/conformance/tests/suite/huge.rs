@@ -5,12 +5,15 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use mxcast::Direction::{self, Rowwise};
 use mxcast::Format::{self, Mxfp8, Nvfp4};
-use mxcast::{Amax, Buffers, DType, Dequantize, Direction, Quantize};
+use mxcast::{Amax, Buffers, DType, Dequantize, Groups, Linear, Quantize, QuantizedView};
 use mxcast_conformance::fill::SPREAD;
-use mxcast_conformance::{AmaxMode, Case, Cast, Memory, Source, Target, names, same_bytes};
+use mxcast_conformance::{
+    AmaxMode, Buffer, Case, Cast, Memory, Product, Source, Target, judge, names, same_bytes,
+};
 use mxcast_core::Float::BF16;
-use mxcast_core::layout::{ScaleLayout, data_shape, scale_shape};
+use mxcast_core::layout::{ScaleLayout, TILE_BLOCKS, data_shape, scale_shape};
 
 use crate::{BOTH, Directions, ROWWISE, recipe};
 
@@ -129,4 +132,63 @@ tests! { corners:
     wide_mxfp8(32, 8_388_640, Mxfp8, BOTH, false);
     wide_nvfp4(32, 8_388_640, Nvfp4, BOTH, true);
     ragged_mxfp8(7984, 3072, Mxfp8, BOTH, true);
+}
+
+/// A product whose weight is too large to fill. Only its first and last rows are, and only their
+/// outputs are judged.
+fn product(format: Format, swizzle: bool, experts: Option<usize>, [m, n, k]: [usize; 3]) {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let (target, recipe) = (Target::under_test()[0], recipe(format, ROWWISE, swizzle));
+    let (members, layout) =
+        (experts.unwrap_or(1), ScaleLayout::new(format, Rowwise, n, k, swizzle));
+    let mut product = Product::new(recipe, BF16, [m, n, k]);
+    (product.w.members, product.w.amax) = (experts, false);
+    // The last expert has all tokens.
+    let counts: Vec<_> =
+        (1..=members).map(|nth| if nth == members { m as i64 } else { 0 }).collect();
+    let (first_row, first_scale) = ((members - 1) * n, (members - 1) * layout.bytes());
+
+    let shapes = [vec![members * n, format.data_bytes(k)], vec![members * layout.bytes()]];
+    let [data, scale] = shapes.each_ref().map(|shape| Memory::new(target, shape.iter().product()));
+    let rows: Vec<_> = ends(n).into_iter().flatten().collect();
+    for &row in &rows {
+        data.write((first_row + row) * shapes[0][1], &product.w.row_bytes(first_row + row));
+        for (tile, codes) in product.w.row_scales(first_row + row).chunks(TILE_BLOCKS).enumerate() {
+            scale.write(first_scale + layout.offset(row, tile * TILE_BLOCKS), codes);
+        }
+    }
+    let [x, counts] =
+        [product.x(), Buffer::integers("counts", DType::I64, &counts)].map(|buffer| {
+            let memory = Memory::new(target, buffer.bytes.len());
+            memory.write(0, &buffer.bytes);
+            (memory, buffer.shape)
+        });
+    let (out, out_shape, w_shape) = (Memory::new(target, m * n * 2), [m, n], product.w.shape());
+    let mut buffers = Buffers::default();
+    buffers.data = Some(data.tensor(0, DType::U8, &shapes[0], None));
+    buffers.scale = Some(scale.tensor(0, DType::U8, &shapes[1], None));
+    let mut request = Linear::new(
+        x.0.tensor(0, DType::BF16, &x.1, None),
+        QuantizedView::new(buffers, recipe, &w_shape),
+        out.tensor(0, DType::BF16, &out_shape, None),
+    );
+    request.w.groups = experts.map(Groups::uniform);
+    request.group_sizes = experts.map(|_| counts.0.tensor(0, DType::I64, &counts.1, None));
+    target.run(&request).unwrap();
+    target.confirm_backend().unwrap();
+
+    let weights: Vec<_> = rows.iter().map(|row| product.w.exact_row(first_row + row)).collect();
+    let tokens = product.exact_tokens();
+    let expected = tokens.iter().flat_map(|x| weights.iter().map(move |w| w.times(x, 0.0, BF16)));
+    let spans = (0..m).flat_map(|token| ends(n).into_iter().map(move |rows| (token, rows)));
+    let found =
+        read(&out, spans.map(|(token, rows)| ((token * n + rows.start) * 2, rows.len() * 2)));
+    let found = Buffer::new("out", DType::BF16, &[m, rows.len()], found);
+    judge("the first and last outputs", &expected.collect::<Vec<_>>(), &found).unwrap();
+}
+
+tests! { product:
+    linear_over_2_32_weights(Nvfp4, false, None, [1, 1_048_650, 4096]);
+    linear_over_2_31_bytes(Mxfp8, true, None, [33, 1_048_650, 2048]);
+    linear_over_2_32_weights_of_experts(Nvfp4, true, Some(515), [40, 2048, 4096]);
 }

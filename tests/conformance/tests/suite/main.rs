@@ -17,6 +17,7 @@ mod dequantize;
 mod fused;
 mod groups;
 mod huge;
+mod linear;
 mod options;
 mod plain;
 mod rows;
