@@ -42,9 +42,11 @@ def test_the_c_example():
     assert lines[1:3] == ["-2.00 -> -2.00", "-1.26 -> -1.33"]
 
 
-@pytest.mark.parametrize(("language", "suffix"), [("c", "c"), ("cpp", "cc")])
-def test_the_programs_of_the_manual(language, suffix, tmp_path):
-    programs = doc_examples.blocks("docs/c.md", language)
+@pytest.mark.parametrize(
+    ("page", "language", "suffix"), [("c", "c", "c"), ("c", "cpp", "cc"), ("linear", "c", "c")]
+)
+def test_the_programs_of_the_manual(page, language, suffix, tmp_path):
+    programs = doc_examples.blocks(f"docs/{page}.md", language)
     assert programs
     for index, program in enumerate(programs):
         source = tmp_path / f"{index}.{suffix}"

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 #: The programs of tests/cpp that run on any kind of memory.
-PORTABLE = ["handles", "casts", "activations", "nvfp4", "groups", "errors"]
+PORTABLE = ["handles", "casts", "activations", "nvfp4", "groups", "linear", "errors"]
 
 _programs = tempfile.TemporaryDirectory(prefix="mxcast-programs-")
 

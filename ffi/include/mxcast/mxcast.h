@@ -51,6 +51,18 @@ mxcast_status mxcast_group_backward(const char *activation, NVTEGroupedTensor gr
                                     NVTEGroupedTensor dbias, NVTETensor workspace,
                                     NVTEQuantizationConfig config, cudaStream_t stream);
 
+/* out = x w^T + bias, for an x of [..., K], a quantized w of [N, K] and an out of [..., N]. The
+ * rowwise copy of w is read in place, and compact scales need no padding. x is quantized too, or has
+ * the type of out and bias: bfloat16, float16 or, on the CPU, float32. bias is [N], or null. */
+mxcast_status mxcast_linear(NVTETensor x, NVTETensor w, NVTETensor bias, NVTETensor out,
+                            cudaStream_t stream);
+
+/* The same for E experts, which are members of one shape. The rows of x are sorted by expert, and
+ * group_sizes counts them in E int64 or int32. Rows of out past their sum are left alone. bias is
+ * [E, N], or null. Counts on a GPU are not checked, but cause no access out of bounds. */
+mxcast_status mxcast_group_linear(NVTETensor x, NVTEGroupedTensor w, NVTETensor bias,
+                                  NVTETensor group_sizes, NVTETensor out, cudaStream_t stream);
+
 #ifdef __cplusplus
 }
 #endif

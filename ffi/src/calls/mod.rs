@@ -3,6 +3,7 @@
 mod activation;
 mod amax;
 mod hadamard;
+mod linear;
 mod quantize;
 mod swizzle;
 mod utility;

@@ -4,6 +4,7 @@
 
 mod amax;
 mod cast;
+mod linear;
 mod memory;
 mod operand;
 mod quantized;
@@ -13,6 +14,7 @@ mod swizzle;
 
 pub use amax::FindAmax;
 pub use cast::Cast;
+pub use linear::Product;
 pub use memory::Memory;
 pub use operand::Operand;
 pub use quantized::dequantize;

@@ -31,9 +31,15 @@ const OPTIONS: [(&str, &str); 8] = [
 impl Roles<'_> {
     /// What the header calls the thing that the core calls `word`.
     fn c_name(&self, word: &str) -> Option<String> {
-        if let Some((_, operand)) = self.values.iter().flatten().find(|(name, _)| *name == word) {
+        let value = |word| self.values.iter().flatten().find(|(name, _)| *name == word);
+        if let Some((_, operand)) = value(word) {
             return Some(operand.name.to_string());
         }
+        // A call with several quantized tensors names their parts like `w.scale`.
+        let (quantized, word) = match word.split_once('.') {
+            Some((owner, part)) => (Some(value(owner)?.1), part),
+            None => (self.quantized, word),
+        };
         let slot = match word {
             "data" => Slot::RowwiseData,
             "scale" => Slot::RowwiseScaleInv,
@@ -44,7 +50,7 @@ impl Roles<'_> {
             "group_sizes" => return Some("kNVTEGroupedFirstDims".into()),
             _ => return OPTIONS.iter().find(|(name, _)| *name == word).map(|(_, c)| (*c).into()),
         };
-        Some(self.quantized?.label(slot).to_string())
+        Some(quantized?.label(slot).to_string())
     }
 
     /// The core's `refusal` in the words of the header.
