@@ -15,6 +15,7 @@ from ._backends import (
 from ._config import Config, OperationConfig
 from ._dispatch import Dispatch, last_dispatch
 from ._library import __version__
+from ._linear import linear
 from ._quantize import quantize, quantize_backward
 from ._quantized import Quantized
 from ._stored import dequantize, swizzle, unswizzle
@@ -34,6 +35,7 @@ __all__ = [
     "hadamard_transform",
     "jit_enabled",
     "last_dispatch",
+    "linear",
     "quantize",
     "quantize_backward",
     "register_backend",

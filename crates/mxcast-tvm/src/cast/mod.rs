@@ -4,6 +4,7 @@
 //! gets. A call of that function passes only what changes: inputs first, then outputs.
 
 mod arguments;
+mod linear;
 mod operations;
 mod options;
 mod process;

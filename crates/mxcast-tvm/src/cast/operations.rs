@@ -98,7 +98,7 @@ fn input<'a>(options: &Options, arguments: &mut Arguments<'a>) -> Result<Input<'
 
 /// Runs `request` on the stream that the caller's framework has made current on `tensor`'s device.
 #[inline]
-fn run<'a>(request: &impl Request<'a>, tensor: &Tensor) -> Result<()> {
+pub(super) fn run<'a>(request: &impl Request<'a>, tensor: &Tensor) -> Result<()> {
     let stream = match tensor.device() {
         // SAFETY: the look-up has no preconditions, and a stream lives while it is current.
         Device::Cuda(ordinal) => unsafe {
