@@ -10,7 +10,7 @@ import importlib.util
 import threading
 from typing import TYPE_CHECKING
 
-from ._variant import Variant
+from ._variant import variant_of
 
 if TYPE_CHECKING:
     from tvm_ffi import Function
@@ -28,8 +28,8 @@ def factory(config: Config) -> Function | None:
 
     Raises `ImportError` if CuTeDSL is not installed, and `RuntimeError` if it cannot compile.
     """
-    variant = Variant.of(config)
-    if not config.device.startswith("cuda") or not variant.is_served:
+    variant = variant_of(config)
+    if variant is None:
         return None
     if importlib.util.find_spec("cutlass") is None:
         raise ImportError("CuTeDSL is not installed: pip install 'mxcast[cutedsl]'")

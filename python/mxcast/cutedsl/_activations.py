@@ -1,6 +1,7 @@
 """The activations, each as a value and a slope. The compiler drops the one that is not used.
 
-All of them map zero to zero, so the zeros that stand for elements outside the matrix stay zeros.
+Zeros stand for the elements outside the matrix, and must stay zeros. Every curve maps zero to zero
+except the sigmoid, which is only ever multiplied by a gate.
 """
 
 import math
@@ -23,10 +24,15 @@ def _squared_relu(x: Float32) -> tuple[Float32, Float32]:
     return positive * positive, positive * 2.0
 
 
+def _sigmoid(x: Float32) -> tuple[Float32, Float32]:
+    value = ptx.f32("rcp.approx.ftz", ptx.f32("ex2.approx.ftz", x * -math.log2(math.e)) + 1.0)
+    return value, value * (1.0 - value)
+
+
 def _self_gated(x: Float32, z: Float32, dz: Float32 | float) -> tuple[Float32, Float32]:
     """`x * sigmoid(z)`, where `z` is a function of `x` with the slope `dz`."""
-    sigmoid = ptx.f32("rcp.approx.ftz", ptx.f32("ex2.approx.ftz", z * -math.log2(math.e)) + 1.0)
-    return x * sigmoid, x * (sigmoid * (1.0 - sigmoid) * dz) + sigmoid
+    sigmoid, slope = _sigmoid(z)
+    return x * sigmoid, x * (slope * dz) + sigmoid
 
 
 def _gelu(x: Float32) -> tuple[Float32, Float32]:
@@ -38,6 +44,7 @@ def _gelu(x: Float32) -> tuple[Float32, Float32]:
 CURVES: dict[str, Curve] = {
     "relu": _relu,
     "srelu": _squared_relu,
+    "sigmoid": _sigmoid,
     "silu": lambda x: _self_gated(x, x, 1.0),
     "qgelu": lambda x: _self_gated(x, x * 1.702, 1.702),
     "gelu": _gelu,

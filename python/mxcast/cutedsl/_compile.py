@@ -10,8 +10,9 @@ from cutlass import cute
 from cutlass.cutlass_dsl import CuTeDSL
 from tvm_ffi import Function
 
-from ._kernel import Cast
-from ._variant import Variant
+from ._cast import Cast
+from ._dequantize import Dequantize
+from ._variant import CastVariant, Variant
 
 _QUOTED_LINES = 20
 
@@ -24,7 +25,7 @@ os.environ.setdefault("CUTE_DSL_KEEP", "ir-debug,ptx")
 os.environ.setdefault("CUTE_DSL_DUMP_DIR", os.path.dirname(os.path.abspath(__file__)))
 
 from mxcast.cutedsl._compile import build
-from mxcast.cutedsl._variant import Variant
+from mxcast.cutedsl._variant import CastVariant, DequantizeVariant
 
 build({variant!r})
 """
@@ -41,8 +42,8 @@ def process_arch() -> int:
 
 
 def build(variant: Variant) -> Function:
-    cast = Cast(variant)
-    compiled = cute.compile(cast, *cast.arguments(), options="--enable-tvm-ffi")
+    program = Cast(variant) if isinstance(variant, CastVariant) else Dequantize(variant)
+    compiled = cute.compile(program, *program.stand_ins(), options="--enable-tvm-ffi")
     # `compiled` itself is a Python wrapper, which would need the GIL.
     function = compiled.__tvm_ffi_object__()
     if not isinstance(function, Function):

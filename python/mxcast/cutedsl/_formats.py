@@ -1,15 +1,18 @@
-"""The output formats: how a block's scale is chosen, and how its elements are encoded."""
+"""The quantized formats: how a scale is chosen, and how elements are encoded and decoded."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Float32, Uint32
+from cutlass import Float32, Uint16, Uint32
 
 from . import _ptx as ptx
+from ._floats import FLOAT_TYPES
 
 _FLOAT_MAX = float.fromhex("0x1.fffffep127")
+_NAN_BITS = 0x7FFFFFFF
+_SMALLEST_SCALE_BITS = 0x400000  # E8M0's code 0 is 2^-127, which is subnormal in float32.
 
 
 class Scale(NamedTuple):
@@ -33,10 +36,8 @@ class Mxfp8:
         def rule(amax: Float32) -> Scale:
             bits = ptx.f32("mul.rn", amax, 1 / self.largest).bitcast(Uint32)
             rounded_up = ptx.u32("min", (bits + 0x7FFFFF) >> 23, 254)
-            # 2^-127 is both the smallest scale and the smallest multiplier, and is subnormal.
-            smallest = Uint32(0x400000)
-            code = Uint32(cutlass.select_(bits > smallest, rounded_up, Uint32(0)))
-            return Scale(code, ptx.u32("max", (254 - code) << 23, smallest).bitcast(Float32))
+            code = Uint32(cutlass.select_(bits > _SMALLEST_SCALE_BITS, rounded_up, Uint32(0)))
+            return Scale(code, _decode_finite_e8m0(254 - code))
 
         return rule
 
@@ -44,6 +45,16 @@ class Mxfp8:
         convert = f"cvt.rn.satfinite.{self.name}x2.f32"
         code = f".reg .b16 a, b; {convert} a, $2, $1; {convert} b, $4, $3; mov.b32 $0, {{a, b}};"
         return [ptx.snippet(code, Uint32, *values[i : i + 4]) for i in range(0, len(values), 4)]
+
+    def decode(self, words: Sequence[Uint32]) -> list[Float32]:
+        """The elements in some words. Each is exact as a float16, NaN and infinities included."""
+        convert = f"cvt.rn.f16x2.{self.name}x2"
+        pairs = [Uint16(word >> shift) for word in words for shift in (0, 16)]
+        return FLOAT_TYPES["float16"].widen([ptx.instruction(convert, Uint32, p) for p in pairs])
+
+    def decode_scale(self, code: Uint32) -> Float32:
+        nan = Uint32(_NAN_BITS).bitcast(Float32)
+        return Float32(cutlass.select_(code == 255, nan, _decode_finite_e8m0(code)))
 
 
 class Nvfp4:
@@ -68,6 +79,10 @@ class Nvfp4:
     def encode(self, values: Sequence[Float32], arch: int) -> list[Uint32]:
         encode = _encode_e2m1_in_hardware if arch >= 100 else _encode_e2m1
         return [encode(values[i : i + 8]) for i in range(0, len(values), 8)]
+
+
+def _decode_finite_e8m0(code: Uint32) -> Float32:
+    return ptx.u32("max", code << 23, _SMALLEST_SCALE_BITS).bitcast(Float32)
 
 
 def _encode_e4m3(value: Float32) -> Uint32:
@@ -111,8 +126,8 @@ def _encode_e2m1_in_hardware(values: Sequence[Float32]) -> Uint32:
     return ptx.snippet(code, Uint32, *values)
 
 
-FORMATS: dict[str, Mxfp8 | Nvfp4] = {
+MXFP8_FORMATS = {
     "mxfp8": Mxfp8(cutlass.Float8E4M3FN, "e4m3", 448.0),
     "mxfp8_e5m2": Mxfp8(cutlass.Float8E5M2, "e5m2", 57344.0),
-    "nvfp4": Nvfp4(),
 }
+FORMATS: dict[str, Mxfp8 | Nvfp4] = {**MXFP8_FORMATS, "nvfp4": Nvfp4()}

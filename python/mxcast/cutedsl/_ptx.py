@@ -66,6 +66,12 @@ def load(address: Uint64, count: int, when: Boolean) -> list[Uint32]:
     return _emit(clear + read, [Uint32] * count, [address, Boolean(when)], pure=False)
 
 
+def load_byte(address: Uint64, when: Boolean) -> Uint32:
+    """One byte of global memory, or zero."""
+    code = "mov.b32 $0, 0; @$2 ld.global.u8 $0, [$1];"
+    return _emit(code, [Uint32], [address, when], pure=False)[0]
+
+
 def store(address: Uint64, words: Sequence[Uint32], when: Boolean) -> None:
     """Writes words to global memory in one access."""
     code = f"@$0 st.global.{_ACCESSES[len(words)]} [$1], {{{_registers(2, len(words))}}};"

@@ -14,10 +14,11 @@ from cutlass import Float32, Int32, Uint32, Uint64, cute
 
 from . import _ptx as ptx
 from ._activations import CURVES
+from ._floats import FLOAT_TYPES
 from ._formats import FORMATS, Scale
-from ._inputs import INPUT_TYPES
-from ._tiles import Patch, address, shape
-from ._variant import Variant
+from ._tensors import address, columnwise_scale_address, rowwise_scale_address, shape
+from ._tiles import Patch
+from ._variant import GATED_CURVES, CastVariant
 
 Row = list[Uint32]  # A thread's elements of one row, packed as in the input.
 
@@ -25,34 +26,41 @@ Row = list[Uint32]  # A thread's elements of one row, packed as in the input.
 class Tensors(NamedTuple):
     """The kernel's tensors. Those that a variant does not use are None."""
 
-    source: cute.Tensor  # The input, or the gradient in a backward pass.
+    x: cute.Tensor  # The input, or the gradient in a backward pass.
     data: cute.Tensor
-    scales: cute.Tensor
+    scale: cute.Tensor
     columnwise_data: cute.Tensor
-    columnwise_scales: cute.Tensor
+    columnwise_scale: cute.Tensor
     amax: cute.Tensor
     activation_input: cute.Tensor
     workspace: cute.Tensor
+
+    def extents(self) -> tuple[Uint64, Uint64]:
+        """The rows and columns of the values that are cast."""
+        return shape(self.columnwise_data if self.data is None else self.data)
 
 
 @dataclasses.dataclass
 class TileCast:
     """One thread's work on one tile."""
 
-    variant: Variant
+    variant: CastVariant
     tensors: Tensors
     patch: Patch
 
     def __post_init__(self) -> None:
-        self.input_type = INPUT_TYPES[self.variant.dtype]
+        self.input_type = FLOAT_TYPES[self.variant.dtype]
         self.format = FORMATS[self.variant.format]
 
     def run(self, sums: list[Float32]) -> list[Float32]:
         """Casts the tile, and returns `sums` plus the thread's columns if dbias is wanted."""
         variant, tensors = self.variant, self.tensors
-        rows = self.load(tensors.source)
-        if variant.fused:
-            rows, sums = self.fuse(rows, sums)
+        if variant.gated:
+            rows = self.gate(*(self.load(tensors.x, half, parts=2) for half in (0, 1)))
+        elif variant.fused:
+            rows, sums = self.fuse(self.load(tensors.x), sums)
+        else:
+            rows = self.load(tensors.x)
 
         rule = self.format.scale_rule(self.given_amax())
         row_scales = column_scales = None
@@ -76,14 +84,24 @@ class TileCast:
             self.raise_amax(amaxes)
         return sums
 
-    def load(self, matrix: cute.Tensor) -> list[Row]:
+    def load(self, matrix: cute.Tensor, part: int = 0, parts: int = 1) -> list[Row]:
         """Reads the thread's rows, 16 bytes at a time, with zeros outside the matrix."""
         patch, rows = self.patch, []
         offsets = range(0, patch.tiling.cols * self.input_type.size, 16)
         for index in range(patch.tiling.rows):
-            start, inside = patch.address(matrix, index), patch.is_inside(index)
+            start, inside = patch.address(matrix, index, part, parts), patch.is_inside(index)
             rows.append([word for at in offsets for word in ptx.load(start + at, 4, inside)])
         return rows
+
+    def gate(self, inputs: list[Row], gates: list[Row]) -> list[Row]:
+        """Multiplies the curve of each input by its gate, and rounds to the input's type."""
+        curve, widen = CURVES[GATED_CURVES[str(self.variant.activation)]], self.input_type.widen
+        results = []
+        for input_row, gate_row in zip(inputs, gates, strict=True):
+            pairs = zip(widen(input_row), widen(gate_row), strict=True)
+            products = [ptx.f32("mul.rn", curve(x)[0], gate) for x, gate in pairs]
+            results.append(self.input_type.narrow(products))
+        return results
 
     def fuse(self, rows: list[Row], sums: list[Float32]) -> tuple[list[Row], list[Float32]]:
         """Applies the activation, adds to the sums, and only then rounds to the input's type."""
@@ -130,23 +148,22 @@ class TileCast:
         ptx.store(patch.address(matrix, index), words, patch.is_inside(index))
 
     def store_row_scales(self, scales: list[Scale]) -> None:
-        patch, tensor = self.patch, self.tensors.scales
+        patch, tensor = self.patch, self.tensors.scale
         peers = patch.block_peers(self.format.block)
-        block, blocks = patch.col // self.format.block, shape(tensor)[1]
+        block = patch.col // self.format.block
         # A ragged block can end before this lane's columns, and still be this lane's to store.
         exists = block * self.format.block < patch.matrix_cols
         for index, code, dealt in peers.deal([scale.code for scale in scales]):
-            row = patch.row(index)
-            offset = _swizzled(row, block, blocks) if self.variant.swizzle else row * blocks + block
-            ptx.store_byte(address(tensor, offset), code, dealt & exists & patch.has_row(index))
+            target = rowwise_scale_address(tensor, patch.row(index), block, self.variant.swizzle)
+            ptx.store_byte(target, code, dealt & exists & patch.has_row(index))
 
     def store_column_scales(self, scales: list[Scale]) -> None:
-        patch, tensor = self.patch, self.tensors.columnwise_scales
-        block, (blocks, cols) = patch.top // self.format.block, shape(tensor)
+        patch, tensor = self.patch, self.tensors.columnwise_scale
+        block = patch.top // self.format.block
         for index, code, dealt in patch.column_peers.deal([scale.code for scale in scales]):
             col = patch.col + Uint64(index)
-            offset = _swizzled(col, block, blocks) if self.variant.swizzle else block * cols + col
-            ptx.store_byte(address(tensor, offset), code, dealt & patch.has_columns)
+            target = columnwise_scale_address(tensor, col, block, self.variant.swizzle)
+            ptx.store_byte(target, code, dealt & patch.has_columns)
 
     def raise_amax(self, amaxes: list[Float32]) -> None:
         """Raises the tensor's amax. Few warps can, so the rest are spared the atomic."""
@@ -169,9 +186,3 @@ def store_sums(patch: Patch, workspace: cute.Tensor, sums: list[Float32]) -> Non
 
 def _largest(values: Sequence[Float32]) -> Float32:
     return functools.reduce(functools.partial(ptx.f32, "max"), values)
-
-
-def _swizzled(line: Uint64, block: Uint64, blocks: Uint64) -> Uint64:
-    """The offset of a scale in the layout that GEMMs read: tiles of 128 lines by 4 blocks."""
-    tile = line // 128 * (blocks // 4) + block // 4
-    return tile * 512 + line % 32 * 16 + line % 128 // 32 * 4 + block % 4

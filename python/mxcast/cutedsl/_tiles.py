@@ -15,15 +15,15 @@ from typing import Any
 import cutlass
 from cutlass import Boolean, Int32, Int64, Uint32, Uint64, cute
 
+from ._tensors import address
+
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:
     lanes_down: int
     lanes_across: int
     rows: int  # Of one lane, `lanes_down` apart.
-    cols: (
-        int  # Of one lane, adjacent. Divides 16, so they are all inside the matrix or all outside.
-    )
+    cols: int  # Of one lane, adjacent. Divides 16, so the matrix holds all of them or none.
     tiles: int  # That a team casts in turn, one below the other.
     threads: int  # In a thread block.
 
@@ -137,23 +137,14 @@ class Patch:
     def is_inside(self, index: int) -> Boolean:
         return self.has_columns & self.has_row(index)
 
-    def address(self, matrix: cute.Tensor, index: int) -> Uint64:
-        """Where this thread's row number `index` starts in a matrix of the input's shape."""
-        first = self.first_row * self.matrix_cols + self.col
-        return address(matrix, first + self.matrix_cols * (index * self.tiling.lanes_down))
+    def address(self, matrix: cute.Tensor, index: int, part: int = 0, parts: int = 1) -> Uint64:
+        """Where this thread's row number `index` starts in `matrix`.
 
-
-def address(tensor: cute.Tensor, element: Uint64 | int = 0) -> Uint64:
-    bits = tensor.element_type.width
-    offset = element * (bits // 8) if bits >= 8 else element // (8 // bits)
-    return Uint64(tensor.iterator.toint()) + offset
-
-
-def shape(matrix: cute.Tensor) -> tuple[Uint64, Uint64]:
-    # `matrix.shape` would cut the extents to 32 bits, and without the bitcast they would keep the
-    # signed arithmetic of layouts.
-    rows, cols = (cute.size(matrix, mode=[mode]).bitcast(Uint64) for mode in (0, 1))
-    return rows, cols
+        The input of a gated activation has two `parts` side by side, each of the tiled shape.
+        """
+        stride = self.matrix_cols * parts
+        first = self.first_row * stride + self.matrix_cols * part + self.col
+        return address(matrix, first + stride * (index * self.tiling.lanes_down))
 
 
 def _ceil_div(value: Uint64, divisor: int) -> Uint64:

@@ -11,12 +11,26 @@ if TYPE_CHECKING:
 DTYPES = ("bfloat16", "float16", "float32")
 MX_FORMATS = ("mxfp8", "mxfp8_e5m2")
 ACTIVATIONS = ("relu", "srelu", "silu", "qgelu", "gelu")
+# A gated activation is a curve of one half of the input, times the other half.
+GATED_CURVES = {
+    "glu": "sigmoid",
+    "reglu": "relu",
+    "sreglu": "srelu",
+    "swiglu": "silu",
+    "qgeglu": "qgelu",
+    "geglu": "gelu",
+}
 OLDEST_ARCH = 89  # The first that converts to FP8 in hardware.
+
+_TEN_ARGUMENTS = (
+    *("x", "data", "scale", "columnwise_data", "columnwise_scale"),
+    *("amax", "noop", "activation_input", "workspace", "stream"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
-class Variant:
-    """The part of a configuration that a kernel is compiled for."""
+class CastVariant:
+    """The part of a configuration that a cast kernel is compiled for."""
 
     format: str
     dtype: str
@@ -28,10 +42,11 @@ class Variant:
     dbias: bool = False
     activation: str | None = None
     backward: bool = False
+    arguments: tuple[str, ...] = _TEN_ARGUMENTS
 
-    @classmethod
-    def of(cls, config: Config) -> Variant:
-        return cls(**{field.name: getattr(config, field.name) for field in dataclasses.fields(cls)})
+    @property
+    def gated(self) -> bool:
+        return self.activation in GATED_CURVES
 
     @property
     def fused(self) -> bool:
@@ -42,16 +57,48 @@ class Variant:
         """Whether the amax is an output. NVFP4's is an input."""
         return self.amax and self.format in MX_FORMATS
 
-    @property
-    def is_served(self) -> bool:
-        if self.arch < OLDEST_ARCH or self.dtype not in DTYPES:
-            return False
-        if self.format == "nvfp4":
-            return not self.columnwise and not self.fused
-        return self.format in MX_FORMATS and self.activation in (None, *ACTIVATIONS)
-
     def __str__(self) -> str:
         """A name fit for a file, such as `mxfp8-bfloat16-rowwise-gelu-sm_90`."""
-        flags = [name for name, value in vars(self).items() if value is True]
-        parts = [self.format, self.dtype, *flags, self.activation, f"sm_{self.arch}"]
-        return "-".join(filter(None, parts))
+        return _name(self, self.activation)
+
+
+@dataclasses.dataclass(frozen=True)
+class DequantizeVariant:
+    """The same for a dequantize kernel, whose `dtype` is that of its output."""
+
+    format: str
+    dtype: str
+    arch: int
+    columnwise: bool = False
+    swizzle: bool = False
+
+    def __str__(self) -> str:
+        return _name(self, "dequantize")
+
+
+Variant = CastVariant | DequantizeVariant
+
+
+def variant_of(config: Config) -> Variant | None:
+    """The variant that serves `config`, if there is one."""
+    if not config.device.startswith("cuda"):
+        return None
+    if config.arch < OLDEST_ARCH or config.dtype not in DTYPES:
+        return None
+    return _cast(config)
+
+
+def _cast(config: Config) -> CastVariant | None:
+    names = [field.name for field in dataclasses.fields(CastVariant) if field.name != "arguments"]
+    variant = CastVariant(**{name: getattr(config, name) for name in names})
+    if variant.format == "nvfp4":
+        served = not variant.columnwise and not variant.fused
+    else:
+        served = variant.format in MX_FORMATS and variant.activation in (None, *ACTIVATIONS)
+    return variant if served else None
+
+
+def _name(variant: Variant, function: str | None) -> str:
+    flags = [name for name, value in vars(variant).items() if value is True]
+    parts = [variant.format, variant.dtype, *flags, function, f"sm_{variant.arch}"]
+    return "-".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""The input types. Elements stay packed in 32-bit words until they are needed as float32."""
+"""The unquantized types. Elements stay packed in 32-bit words until they are needed as float32."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from . import _ptx as ptx
 
 
 @dataclasses.dataclass(frozen=True)
-class InputType:
+class FloatType:
     dtype: Any
     word: str  # PTX's name for a word of these.
 
@@ -41,8 +41,8 @@ class InputType:
         return [ptx.f32("max", ptx.f32("abs", value), 0.0) for value in self.widen([word])]
 
 
-INPUT_TYPES = {
-    "bfloat16": InputType(BFloat16, "bf16x2"),
-    "float16": InputType(Float16, "f16x2"),
-    "float32": InputType(Float32, "f32"),
+FLOAT_TYPES = {
+    "bfloat16": FloatType(BFloat16, "bf16x2"),
+    "float16": FloatType(Float16, "f16x2"),
+    "float32": FloatType(Float32, "f32"),
 }
