@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from support.embedding import EXAMPLES, run_host
+from support.embedding import EXAMPLES, run_host, run_swiglu_and_dequantize
 
 
 def python(*arguments):
@@ -25,6 +25,11 @@ def cuda_flags():
 def test_cpp_reaches_the_cutedsl_kernels(tmp_path):
     backends, output = run_host(tmp_path, cuda_flags())
     assert backends == ["cutedsl", "cuda"], output
+
+
+def test_cpp_reaches_the_cutedsl_kernels_of_the_general_protocol():
+    backends, output = run_swiglu_and_dequantize("cuda")
+    assert backends == ["cutedsl", "cuda"] * 2, output
 
 
 def test_the_triton_example_passes_the_trial_and_is_chosen():

@@ -1,6 +1,6 @@
 """The C++ host that embeds Python, on the CPU, where the CuTeDSL backend declines."""
 
-from support.embedding import run_host
+from support.embedding import run_host, run_swiglu_and_dequantize
 
 HOST_MEMORY_AS_CUDA = """
 #include <cstdlib>
@@ -21,3 +21,9 @@ def test_nvte_quantize_asks_the_bundled_backend_and_falls_back(tmp_path):
     backends, output = run_host(tmp_path, [f"-I{tmp_path}"])
     assert backends == ["cpu", "cpu"], output
     assert "cutedsl: declined" in output
+
+
+def test_swiglu_and_dequantize_ask_the_bundled_backend_and_fall_back():
+    backends, output = run_swiglu_and_dequantize("cpu")
+    assert backends == ["cpu"] * 4, output
+    assert output.count("cutedsl: declined") == 2, output

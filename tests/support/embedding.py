@@ -1,4 +1,4 @@
-"""Builds and runs examples/embed_python.cc, also where there is no python3-config."""
+"""Builds and runs programs that embed Python, also where there is no python3-config."""
 
 import os
 import re
@@ -28,16 +28,33 @@ def _python_library():
     return [path, "-rdynamic", "-no-pie", *(flag for flag in needs if flag.startswith("-"))]
 
 
+def _flags():
+    """What a program that embeds this Python and calls mxcast is built with."""
+    include = f"-I{sysconfig.get_path('include')}"
+    return [include, *native.config("--cflags", "--libs"), *_python_library()]
+
+
+def _backends(output):
+    return re.findall(r"^backend: (\w+)", output, re.MULTILINE)
+
+
+def run_swiglu_and_dequantize(device):
+    """The backends that ran the four calls of tests/cpp/cutedsl.cc, and all that it printed."""
+    program = native.build("tests/cpp/cutedsl.cc", *_flags())
+    variables = {"MXCAST_TEST_PYTHON": sys.executable, "MXCAST_TEST_DEVICE": device}
+    output = native.run(program, "swiglu_then_dequantize", **variables)
+    return _backends(output), output
+
+
 def run_host(folder, cuda_flags):
     """The backends that ran the host's two casts, and all that it printed."""
     program = folder / "embed_python"
     variables = {"NVTE_ENABLE_CUTEDSL_QUANT_BACKEND": "1"}
     build = ["g++", "-std=c++17", "-Wall", EXAMPLES / "embed_python.cc", "-o", program]
-    build += [f"-I{sysconfig.get_path('include')}", *native.config("--cflags", "--libs")]
-    build += [*_python_library(), *cuda_flags]
+    build += [*_flags(), *cuda_flags]
     for command in build, [program, sys.executable]:
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         output = done.stdout + done.stderr
         assert done.returncode == 0, f"{command} returned {done.returncode}:\n{output}"
     assert "the bytes are the same" in output, output
-    return re.findall(r"^backend: (\w+)", output, re.MULTILINE), output
+    return _backends(output), output
