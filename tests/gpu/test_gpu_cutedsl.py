@@ -9,7 +9,7 @@ import torch
 
 import mxcast
 from mxcast import cutedsl
-from support.torch_bytes import DTYPES, PARTS, normal, raw, varied
+from support.torch_bytes import DTYPES, PARTS, assert_same_bytes, normal, raw, varied
 
 # Half a block; ragged both ways; whole tiles; several thread blocks and dbias chunks, ragged.
 SHAPES = [(1, 16), (33, 48), (128, 256), (417, 1104)]
@@ -138,6 +138,64 @@ def test_fusions(activation, backward, dbias, direction, dtype):
                 torch.testing.assert_close(sums.cpu(), builtin_sums.cpu(), **tolerance)
         if dbias:
             assert torch.equal(sums, run("cutedsl", cast, grad, x)[1])
+
+
+@pytest.mark.parametrize(
+    ("activation", "direction", "dtype", "swizzle"),
+    [
+        ("swiglu", "rowwise", torch.bfloat16, False),
+        ("swiglu", "both", torch.bfloat16, True),
+        ("glu", "rowwise", torch.float32, True),
+        ("geglu", "columnwise", torch.float16, False),
+        ("qgeglu", "both", torch.float32, False),
+        ("reglu", "rowwise", torch.float16, False),
+        ("sreglu", "both", torch.bfloat16, False),
+    ],
+    ids=str,
+)
+def test_gated_activations(activation, direction, dtype, swizzle):
+    format = "mxfp8_e5m2" if dtype == torch.float16 else "mxfp8"
+    options = {"swizzle": swizzle, "track_amax": direction == "both", **DIRECTIONS[direction]}
+
+    def cast(x):
+        return mxcast.quantize(x, format, activation=activation, **options)
+
+    if activation in ("reglu", "sreglu"):
+        for name, x in hard_inputs(dtype):
+            check_exact(cast, torch.cat([x, x.flip(1)], dim=1), name)
+        return
+    for rows, cols in SHAPES:
+        x = normal(rows, 2 * cols, dtype=dtype)
+        ours = run("cutedsl", cast, x)
+        for backend in "cpu", "cuda":
+            assert_same(ours, run(backend, cast, x), f"{rows} x {cols} against {backend}", 0.005)
+
+
+@pytest.mark.parametrize("swizzle", [False, True], ids=["compact", "swizzled"])
+@pytest.mark.parametrize("direction", ["rowwise", "columnwise"])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_dequantize_of_any_bytes(dtype, direction, swizzle):
+    format = "mxfp8_e5m2" if swizzle != (direction == "columnwise") else "mxfp8"
+    options = {"swizzle": swizzle, **DIRECTIONS[direction]}
+    names = PARTS[:2] if direction == "rowwise" else PARTS[2:4]
+    generator = torch.Generator().manual_seed(0)
+
+    def dequantize(x, *buffers):
+        q = mxcast.quantize(x, format, **options)
+        for name, buffer in zip(names, buffers, strict=True):
+            getattr(q, name).view(torch.uint8).copy_(buffer)
+        return mxcast.dequantize(q)
+
+    # The last shape has room for every code to meet every scale, NaN and infinities included.
+    for shape in [*SHAPES, (1024, 2048)]:
+        x = torch.zeros(shape, dtype=dtype)
+        like = mxcast.quantize(x, format, **options)
+        shapes = [getattr(like, name).shape for name in names]
+        buffers = [torch.randint(256, s, dtype=torch.uint8, generator=generator) for s in shapes]
+        ours = run("cutedsl", dequantize, x, *buffers)
+        assert_same_bytes(ours, run("cuda", dequantize, x, *buffers), str(shape))
+        cpu = run("cpu", dequantize, x, *buffers)
+        torch.testing.assert_close(ours.cpu(), cpu, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(("format", "columnwise"), [("mxfp8", True), ("nvfp4", False)])

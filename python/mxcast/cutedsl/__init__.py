@@ -15,7 +15,7 @@ from ._variant import variant_of
 if TYPE_CHECKING:
     from tvm_ffi import Function
 
-    from mxcast._backends import Config
+    from mxcast._config import Config, OperationConfig
 
 __all__ = ["factory"]
 
@@ -23,9 +23,10 @@ __all__ = ["factory"]
 _compiling = threading.Lock()
 
 
-def factory(config: Config) -> Function | None:
+def factory(config: Config | OperationConfig) -> Function | None:
     """The native kernel for `config`, or None if this backend has none.
 
+    It takes the configurations of both protocols, and the kernel follows the one that is given.
     Raises `ImportError` if CuTeDSL is not installed, and `RuntimeError` if it cannot compile.
     """
     variant = variant_of(config)

@@ -1,4 +1,4 @@
-"""Casts with this backend on every GPU, and compares with the CPU. It needs no GPU framework."""
+"""Runs this backend on every GPU, and compares with the CPU. It needs no GPU framework."""
 
 import ctypes
 from collections.abc import Iterator
@@ -9,11 +9,14 @@ import numpy as np
 import mxcast
 from mxcast._quantized import BUFFERS
 
-_CASTS: list[tuple[str, dict[str, Any]]] = [
-    ("mxfp8", {}),
-    ("mxfp8_e5m2", {"columnwise": True, "swizzle": True}),
-    ("mxfp8", {"activation": "srelu"}),
-    ("nvfp4", {}),
+# A format, the input's columns, and options. The activations are those that give exact bytes, and
+# the last result is also dequantized.
+_CASTS: list[tuple[str, int, dict[str, Any]]] = [
+    ("mxfp8", 208, {}),
+    ("mxfp8_e5m2", 208, {"columnwise": True, "swizzle": True}),
+    ("mxfp8", 208, {"activation": "srelu"}),
+    ("nvfp4", 208, {}),
+    ("mxfp8", 416, {"activation": "sreglu"}),
 ]
 _DLPACK_CUDA = 2
 
@@ -22,6 +25,10 @@ class Outcome(NamedTuple):
     where: str
     text: str
     failed: bool = False
+
+
+class _DeclinedError(Exception):
+    """The backend has no kernels for this GPU, which is no fault."""
 
 
 class _Tensor(ctypes.Structure):
@@ -87,31 +94,56 @@ def run() -> Iterator[Outcome]:
         where = f" on cuda:{ordinal}"
         try:
             yield Outcome(where, _test(_Gpu(driver, ordinal)))
+        except _DeclinedError as reason:
+            yield Outcome(where, f"not used: {reason}")
         except RuntimeError as error:
             yield Outcome(where, str(error), failed=True)
 
 
 def _test(gpu: _Gpu) -> str:
-    values = np.random.default_rng(0).normal(size=(161, 208)).astype(np.float16)
+    for format, cols, options in _CASTS:
+        values = np.random.default_rng(0).normal(size=(161, cols)).astype(np.float16)
+        cpu, ours = _test_cast(gpu, values, format, options)
+    _test_dequantize(gpu, cpu, ours)
+    return f"{len(_CASTS) + 1} kernels give the CPU's bytes"
+
+
+def _test_cast(
+    gpu: _Gpu, values: Any, format: str, options: dict[str, Any]
+) -> tuple[mxcast.Quantized, mxcast.Quantized]:
+    """Returns the CPU's result and the GPU's."""
     x = _Pinned(gpu, values)
     x.array[...] = values
-    for format, options in _CASTS:
-        mxcast.set_jit_enabled(False)
-        cpu = mxcast.quantize(values, format, **options)
-        parts = {name: getattr(cpu, name) for name in BUFFERS if getattr(cpu, name) is not None}
-        buffers: dict[str, Any] = {name: _Pinned(gpu, part) for name, part in parts.items()}
-        out = mxcast.Quantized(format, cpu.shape, cpu.dtype, swizzle=cpu.swizzle, **buffers)
-        mxcast.set_jit_enabled(True)
-        mxcast.quantize(x, format, out=out, **options)
-        gpu.call("cuCtxSynchronize")
+    mxcast.set_jit_enabled(False)
+    cpu = mxcast.quantize(values, format, **options)
+    parts = {name: getattr(cpu, name) for name in BUFFERS if getattr(cpu, name) is not None}
+    buffers: dict[str, Any] = {name: _Pinned(gpu, part) for name, part in parts.items()}
+    out = mxcast.Quantized(format, cpu.shape, cpu.dtype, swizzle=cpu.swizzle, **buffers)
+    mxcast.set_jit_enabled(True)
+    mxcast.quantize(x, format, out=out, **options)
+    _wait_for_our_kernel(gpu)
+    for name, part in parts.items():
+        if buffers[name].array.tobytes() != part.tobytes():
+            raise RuntimeError(f"{name} of {format} with {options} differs from the CPU's")
+    return cpu, out
 
-        dispatch = mxcast.last_dispatch()
-        assert dispatch is not None
-        if dispatch.backend != "cutedsl":
-            if "cutedsl: declined" in dispatch.reason:
-                return f"not used: {dispatch.reason}"
-            raise RuntimeError(dispatch.reason)
-        for name, part in parts.items():
-            if buffers[name].array.tobytes() != part.tobytes():
-                raise RuntimeError(f"{name} of {format} with {options} differs from the CPU's")
-    return f"{len(_CASTS)} kernels give the CPU's bytes"
+
+def _test_dequantize(gpu: _Gpu, cpu: mxcast.Quantized, ours: mxcast.Quantized) -> None:
+    mxcast.set_jit_enabled(False)
+    expected = mxcast.dequantize(cpu)
+    out = _Pinned(gpu, expected)
+    mxcast.set_jit_enabled(True)
+    mxcast.dequantize(ours, out=out)
+    _wait_for_our_kernel(gpu)
+    if out.array.tobytes() != expected.tobytes():
+        raise RuntimeError(f"dequantized {cpu.format} differs from the CPU's")
+
+
+def _wait_for_our_kernel(gpu: _Gpu) -> None:
+    """Waits for the last call, and raises unless this backend served it."""
+    gpu.call("cuCtxSynchronize")
+    dispatch = mxcast.last_dispatch()
+    assert dispatch is not None
+    if dispatch.backend != "cutedsl":
+        error = _DeclinedError if "cutedsl: declined" in dispatch.reason else RuntimeError
+        raise error(dispatch.reason)

@@ -1,12 +1,8 @@
 """Which configurations have a kernel. Nothing here imports the compiler."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from mxcast._backends import Config
+from mxcast._config import Config, OperationConfig
 
 DTYPES = ("bfloat16", "float16", "float32")
 MX_FORMATS = ("mxfp8", "mxfp8_e5m2")
@@ -22,9 +18,17 @@ GATED_CURVES = {
 }
 OLDEST_ARCH = 89  # The first that converts to FP8 in hardware.
 
+_ROWWISE = ("data", "scale")
+_COLUMNWISE = ("columnwise_data", "columnwise_scale")
 _TEN_ARGUMENTS = (
-    *("x", "data", "scale", "columnwise_data", "columnwise_scale"),
-    *("amax", "noop", "activation_input", "workspace", "stream"),
+    "x",
+    *_ROWWISE,
+    *_COLUMNWISE,
+    "amax",
+    "noop",
+    "activation_input",
+    "workspace",
+    "stream",
 )
 
 
@@ -79,16 +83,22 @@ class DequantizeVariant:
 Variant = CastVariant | DequantizeVariant
 
 
-def variant_of(config: Config) -> Variant | None:
+def variant_of(config: Config | OperationConfig) -> Variant | None:
     """The variant that serves `config`, if there is one."""
-    if not config.device.startswith("cuda"):
+    if not config.device.startswith("cuda") or config.arch < OLDEST_ARCH:
         return None
-    if config.arch < OLDEST_ARCH or config.dtype not in DTYPES:
+    if config.dtype not in DTYPES:
         return None
-    return _cast(config)
+    if not isinstance(config, OperationConfig):
+        return _ten_argument_cast(config)
+    if config.format not in MX_FORMATS:
+        return None
+    if config.operation == "quantize":
+        return _gated_cast(config)
+    return _dequantize(config) if config.operation == "dequantize" else None
 
 
-def _cast(config: Config) -> CastVariant | None:
+def _ten_argument_cast(config: Config) -> CastVariant | None:
     names = [field.name for field in dataclasses.fields(CastVariant) if field.name != "arguments"]
     variant = CastVariant(**{name: getattr(config, name) for name in names})
     if variant.format == "nvfp4":
@@ -96,6 +106,37 @@ def _cast(config: Config) -> CastVariant | None:
     else:
         served = variant.format in MX_FORMATS and variant.activation in (None, *ACTIVATIONS)
     return variant if served else None
+
+
+def _gated_cast(config: OperationConfig) -> CastVariant | None:
+    # Each option is taken out as it is understood. One that is left over means another cast.
+    options = dict(config.options)
+    variant = CastVariant(
+        str(config.format),
+        str(config.dtype),
+        config.arch,
+        rowwise=bool(options.pop("rowwise", True)),
+        columnwise=bool(options.pop("columnwise", False)),
+        swizzle=bool(options.pop("swizzle", False)),
+        amax=bool(options.pop("track_amax", False)),
+        activation=str(options.pop("activation", None)),
+        arguments=config.arguments,
+    )
+    outputs = _ROWWISE * variant.rowwise + _COLUMNWISE * variant.columnwise
+    expected = ("x", *outputs, *["amax"] * variant.amax, "stream")
+    return variant if variant.gated and not options and config.arguments == expected else None
+
+
+def _dequantize(config: OperationConfig) -> DequantizeVariant | None:
+    options = dict(config.options)
+    swizzle = bool(options.pop("swizzle", False))
+    columnwise = options == {"rowwise": False, "columnwise": True}
+    expected = (*(_COLUMNWISE if columnwise else _ROWWISE), "out", "stream")
+    if (options and not columnwise) or config.arguments != expected:
+        return None
+    return DequantizeVariant(
+        str(config.format), str(config.dtype), config.arch, columnwise, swizzle
+    )
 
 
 def _name(variant: Variant, function: str | None) -> str:
