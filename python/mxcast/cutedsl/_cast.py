@@ -24,7 +24,12 @@ class Cast:
         elif variant.columnwise:
             self.tiling = Tiling.across_rows(32)
         else:
-            self.tiling = Tiling.along_rows(FORMATS[variant.format].block)
+            # A lane reads at most 64 bytes.
+            cols = 8 if variant.gated and variant.dtype == "float32" else 16
+            self.tiling = Tiling.along_rows(FORMATS[variant.format].block, cols)
+        # Left to itself, ptxas saves registers by loading the gates only after the curve, which
+        # makes a thread wait for memory twice. Any stated occupancy stops that; 0 states none.
+        self.min_blocks = int(variant.gated and not variant.columnwise)
 
     def __repr__(self) -> str:
         """CuTeDSL puts this in the kernel's name, which profilers show."""
@@ -60,7 +65,10 @@ class Cast:
         tensors = Tensors(*map(given.get, Tensors._fields))
         blocks = self.tiling.thread_blocks(*tensors.extents())
         self.kernel(tensors, given.get("noop")).launch(
-            grid=(Int32(blocks), 1, 1), block=(self.tiling.threads, 1, 1), stream=given["stream"]
+            grid=(Int32(blocks), 1, 1),
+            block=(self.tiling.threads, 1, 1),
+            stream=given["stream"],
+            min_blocks_per_mp=self.min_blocks,
         )
 
     @cute.kernel

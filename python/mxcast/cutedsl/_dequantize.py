@@ -28,7 +28,7 @@ class Dequantize:
         # Most of the bytes are output, so a lane takes the columns that make one 16-byte store. Its
         # rows divide 32, and so lie within one columnwise block.
         cols = 16 // self.output_type.size
-        rows = 8 if variant.columnwise else 16 // cols
+        rows = (32 if variant.columnwise else 16) // cols
         self.tiling = Tiling(
             lanes_down=1, lanes_across=1, rows=rows, cols=cols, tiles=1, threads=256
         )

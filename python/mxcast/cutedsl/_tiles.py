@@ -28,9 +28,11 @@ class Tiling:
     threads: int  # In a thread block.
 
     @classmethod
-    def along_rows(cls, block: int) -> Tiling:
-        """A tile is one block, 16 elements to a lane."""
-        return cls(lanes_down=1, lanes_across=block // 16, rows=1, cols=16, tiles=1, threads=256)
+    def along_rows(cls, block: int, cols: int) -> Tiling:
+        """A tile is one block, `cols` elements to a lane."""
+        return cls(
+            lanes_down=1, lanes_across=block // cols, rows=1, cols=cols, tiles=1, threads=256
+        )
 
     @classmethod
     def across_rows(cls, height: int) -> Tiling:
