@@ -6,7 +6,7 @@
 #include "tensors.h"
 
 // Starts Python, imports mxcast, and lets go of the GIL.
-static void start_python() {
+static PyThreadState *start_python() {
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
   const char *executable = getenv("MXCAST_TEST_PYTHON");
@@ -15,7 +15,7 @@ static void start_python() {
   CHECK(!PyStatus_Exception(Py_InitializeFromConfig(&config)));
   PyConfig_Clear(&config);
   CHECK(PyRun_SimpleString("import mxcast") == 0);
-  PyEval_SaveThread();
+  return PyEval_SaveThread();
 }
 
 // Makes a tensor with registered kernels and then without. The bytes must be the same.
@@ -36,7 +36,7 @@ static Tensor compare(const char *name, Make make) {
 }
 
 TEST(swiglu_then_dequantize) {
-  start_python();
+  PyThreadState *const python = start_python();
   const size_t m = 300, n = 1056;
   const Tensor x = values(m, 2 * n);
   const Tensor q = compare("nvte_swiglu", [&] {
@@ -49,4 +49,6 @@ TEST(swiglu_then_dequantize) {
     nvte_dequantize(q, y, nullptr);
     return y;
   });
+  PyEval_RestoreThread(python);
+  CHECK(Py_FinalizeEx() == 0);
 }

@@ -26,7 +26,7 @@ _compiling = threading.Lock()
 def factory(config: Config | OperationConfig) -> Function | None:
     """The native kernel for `config`, or None if this backend has none.
 
-    It takes the configurations of both protocols, and the kernel follows the one that is given.
+    `config` may be of either protocol, and the kernel takes that protocol's arguments.
     Raises `ImportError` if CuTeDSL is not installed, and `RuntimeError` if it cannot compile.
     """
     variant = variant_of(config)
