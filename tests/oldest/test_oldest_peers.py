@@ -101,6 +101,17 @@ def test_emulated_training_is_near_the_exact_one(format):
     assert 0 < torch.dist(gradient(), exact) < 0.3 * exact.norm()
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "mxfp8"])
+def test_a_packed_layer_computes_and_passes_gradients(format):
+    layer, x = torch.nn.Linear(96, 40), torch.randn(5, 96, requires_grad=True)
+    weight = mxcast.torch.fake_quantize(layer.weight.detach(), format)
+    mxcast.torch.quantize_linears(layer, format)
+    layer(x).sum().backward()
+    torch.testing.assert_close(layer(x), x @ weight.T + layer.bias)
+    torch.testing.assert_close(x.grad, weight.sum(0).expand_as(x))
+    assert layer.weight.shape == (40, 96)
+
+
 COMPILE = """
 import tvm_ffi, mxcast, mxcast.cutedsl
 

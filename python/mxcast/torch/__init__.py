@@ -1,19 +1,27 @@
-"""mxcast inside PyTorch: operators that `torch.compile` traces, and quantization-aware training.
+"""mxcast inside PyTorch: traceable operators, packed models, and quantization-aware training.
 
-Eager code needs none of this, since `mxcast.quantize` takes PyTorch's tensors as they are.
+An eager cast needs none of this, since `mxcast.quantize` takes PyTorch's tensors as they are.
 """
 
 from ._casts import dequantize, fake_quantize, quantize, quantize_backward
 from ._linear import EmulatedLinear, emulate_linears, restore_linears
+from ._load import load_model
+from ._pack import quantize_linears
+from ._packed import PackedLinear
+from ._product import linear
 from ._torchao import to_torchao
 
 __all__ = [
     "EmulatedLinear",
+    "PackedLinear",
     "dequantize",
     "emulate_linears",
     "fake_quantize",
+    "linear",
+    "load_model",
     "quantize",
     "quantize_backward",
+    "quantize_linears",
     "restore_linears",
     "to_torchao",
 ]

@@ -1,0 +1,119 @@
+"""Packs the weights of a model that is already in memory."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+import mxcast
+
+from ._packed import PackedExperts, holds_experts, pack_linear, projections, replace
+from ._shapes import is_fp4
+
+FORMATS = ("nvfp4", "mxfp4", "mxfp8")
+DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+
+#: Parts of a name that mark an output head or a router of experts, as they do for `convert`.
+_SENSITIVE = re.compile(
+    r"(.*_)?head|embed_out|unembed|output_layer|output_projection|proj_out|cls|classifier|pooler"
+    r"|score|qa_outputs|gate|(.*_)?router|shared_expert_gate|in_proj_[ab]"
+)
+
+
+def quantize_linears(
+    model: nn.Module, format: str, filter: Callable[[str, nn.Module], bool] | None = None
+) -> list[str]:
+    """Packs the weights of the model's linear layers, in place, and returns the layers' names.
+
+    It takes `nn.Linear`, but not its subclasses, and transformers' stacks of experts. The packed
+    weights are frozen; gradients still reach the inputs and the biases.
+
+    Args:
+        format: "nvfp4", "mxfp4" or "mxfp8".
+        filter: Given a layer's name and the layer, says whether to pack it. The default leaves out
+            output heads, routers of experts, and weights that another module shares.
+
+    Raises:
+        ValueError: An argument is wrong or a layer does not fit. Nothing has changed.
+    """
+    if format not in FORMATS:
+        raise ValueError(f"format is {format!r}: it must be one of {', '.join(FORMATS)}")
+    accepts = filter or _default_filter(model)
+    layers = {
+        name: layer
+        for name, layer in model.named_modules()
+        if (type(layer) is nn.Linear or (name and holds_experts(layer))) and accepts(name, layer)
+    }
+    if unknown := [name for name, layer in layers.items() if not _weights(layer)]:
+        kind = type(layers[unknown[0]]).__name__
+        message = f"the experts of {len(unknown)} layers stay as they are: mxcast cannot run {kind}"
+        warnings.warn(message, stacklevel=2)
+    layers = {name: layer for name, layer in layers.items() if name not in unknown}
+    if not layers:
+        raise ValueError(
+            f"model has no nn.Linear that {'the default ' * (not filter)}filter accepts"
+        )
+    for name, layer in layers.items():
+        _check_layer(name, layer, format)
+
+    for layer in layers.values():
+        weights = {name: _cast(weight, format) for name, weight in _weights(layer).items()}
+        if isinstance(layer, nn.Linear):
+            pack_linear(layer, weights["weight"])
+        else:
+            replace(model, layer, PackedExperts(layer, weights))
+    return list(layers)
+
+
+def _default_filter(model: nn.Module) -> Callable[[str, nn.Module], bool]:
+    owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+
+    def accepts(name: str, layer: nn.Module) -> bool:
+        shared = any(owners[id(weight)] > 1 for weight in layer.parameters(recurse=False))
+        return not shared and not any(map(_SENSITIVE.fullmatch, name.split(".")))
+
+    return accepts
+
+
+def _weights(layer: nn.Module) -> dict[str, Tensor]:
+    """The weights to pack, as views whose rows run along K."""
+    if isinstance(layer, nn.Linear):
+        return {"weight": layer.weight}
+    stacks = {name: getattr(layer, name) for name in projections(layer) or ()}
+    return {name: stack.mT if layer.is_transposed else stack for name, stack in stacks.items()}
+
+
+def _cast(weight: Tensor, format: str) -> mxcast.Quantized:
+    rows = weight.shape[1] if weight.ndim == 3 else None
+    return mxcast.quantize(weight.detach(), format, group_sizes=rows)
+
+
+def _check_layer(name: str, layer: nn.Module, format: str) -> None:
+    faults = [_fault(weight, format) for weight in _weights(layer).values()]
+    if "forward" in vars(layer):
+        faults.append("has had its forward replaced, as offloading does")
+    if isinstance(layer, nn.Linear) and "weight" not in layer._parameters:
+        faults.append("computes its weight, as pruning and weight normalisation make it do")
+    for fault in faults:
+        if fault:
+            raise ValueError(f"layer {name!r} {fault}: leave it out with filter")
+
+
+def _fault(weight: Tensor, format: str) -> str | None:
+    if type(weight) not in (Tensor, nn.Parameter):
+        return f"has a {type(weight).__name__} for its weight, and not a plain tensor"
+    if weight.device.type not in ("cpu", "cuda"):
+        return f"is on the device {weight.device}, and not on the CPU or a CUDA device"
+    if weight.dtype not in DTYPES:
+        return f"has dtype {weight.dtype}, and not bfloat16, float16 or float32"
+    if weight.numel() == 0:
+        return "has no weights"
+    if is_fp4(format) and weight.shape[-1] % 2:
+        return f"has {weight.shape[-1]} inputs, and {format} needs an even number"
+    # FP4 has no NaN, so the cast would hide one.
+    if not torch.stack(weight.detach().aminmax()).isfinite().all():
+        return "has a weight that is NaN or infinite"
+    return None
