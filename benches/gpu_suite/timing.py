@@ -32,13 +32,18 @@ def copies(bytes_per_call: int) -> int:
 
 
 class GraphTimer:
-    """Times calls on the GPU. It makes a stream of its own current, since graphs need one."""
+    """Times calls on the GPU. It makes a stream of its own current, since graphs need one.
 
-    def __init__(self) -> None:
+    With `back_to_back` no PyTorch kernel goes between the calls.
+    """
+
+    def __init__(self, *, back_to_back: bool = False) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())
         self._flush = torch.zeros(WORKING_SET_BYTES // 8, device="cuda")
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._neighbour = functools.partial(torch.zeros(1, device="cuda").add_, 1)
+        self._neighbour: Call = functools.partial(torch.zeros(1, device="cuda").add_, 1)
+        if back_to_back:
+            self._neighbour, self._neighbour_seconds = lambda: None, 0.0
         self._neighbour()
 
     @functools.cached_property

@@ -1,0 +1,1 @@
+"""The parts of benches/linear.py. Only the worker processes import PyTorch."""
