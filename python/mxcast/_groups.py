@@ -48,7 +48,7 @@ def divide(
             raise ValueError(f"group_sizes is {sizes}: it must divide the tensor's {rows} rows")
         return Groups(rows // int(sizes))
 
-    given = [_sizes("group_sizes", sizes), _sizes("group_columns", columns)]
+    given = [list_or_tensor("group_sizes", sizes), list_or_tensor("group_columns", columns)]
     if all(each is None or isinstance(each, list) for each in given):
         bind("check_sizes")(rows, cols, *given)
     first = given[sizes is None]
@@ -57,7 +57,7 @@ def divide(
     return Groups(members, *arrays)
 
 
-def _sizes(name: str, sizes: Sizes) -> Any:
+def list_or_tensor(name: str, sizes: Sizes) -> Any:
     """A list of plain integers, a tensor or None."""
     if sizes is None:
         return None

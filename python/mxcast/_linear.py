@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ._frameworks import Array, Framework, Spec, check_tensor, framework_of, write_values
-from ._groups import _sizes, matrix
+from ._groups import list_or_tensor, matrix
 from ._library import library
 from ._plan import Layout
 from ._quantized import Quantized, check_buffers, layout_of
@@ -57,7 +57,7 @@ def linear(
     if bias is not None:
         check_tensor(bias, "bias")
 
-    counts = _sizes("group_sizes", group_sizes)
+    counts = list_or_tensor("group_sizes", group_sizes)
     may_stop_short = counts is not None and not isinstance(counts, list)
     if isinstance(counts, list):
         library.check_counts(counts, matrix(shape)[0])

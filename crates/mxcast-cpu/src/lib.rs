@@ -14,7 +14,8 @@
 //! | store data and scales | `storage` |
 //!
 //! `pass` strings these together, and `decode` runs them backwards. On x86-64, `fast_path` has
-//! kernels of its own for the commonest jobs.
+//! kernels of its own for the commonest jobs. `linear`, the product with a quantized weight, has
+//! stages of its own.
 //!
 //! This crate is internal. Its stable parts are those that the `mxcast` crate documents.
 

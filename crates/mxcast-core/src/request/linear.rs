@@ -28,6 +28,7 @@ pub struct QuantizedView<'a> {
 /// What a [`Linear`] multiplies by its weight. Make it `from` a [`Tensor`] or a [`QuantizedView`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "a warm call must not allocate")]
 pub enum LinearInput<'a> {
     /// Bfloat16 or float16 at any strides, or float32 on the CPU. It takes no activation or groups.
     Values(Input<'a>),
@@ -192,7 +193,8 @@ impl<'a> Linear<'a> {
             LinearInput::Quantized(_) => ("out", &self.output),
         };
         let dtype = float_of(name, tensor)?;
-        if dtype == Float::F32 && tensor.device() != Device::Cpu {
+        // An `x` without columns may have no device, but the output of every job has one.
+        if dtype == Float::F32 && self.output.device() != Device::Cpu {
             return Err(Refusal::dtype(name, dtype, "on a GPU it must be bfloat16 or float16"));
         }
         Ok(dtype)

@@ -75,10 +75,10 @@ impl<R: Register> Gemv<R> {
         for rows in cut(rows, LANES) {
             for (index, token) in batch.tokens.clone().enumerate() {
                 let (x, rows) = (&self.tokens[index * steps..][..steps], rows.clone());
-                // SAFETY: the caller vouches for the rows and the batch.
                 for_encoding!(
                     storage,
                     ENCODING,
+                    // SAFETY: the caller vouches for the rows and the batch.
                     stage!(R, unsafe {
                         let mut sums = [Vector::zero(); LANES];
                         for i in 0..rows.len() {
