@@ -107,7 +107,9 @@ def test_a_child_forked_during_a_compile_casts_and_exits():
         threading.Thread(target=mxcast.quantize, args=(values(), "mxfp8")).start()
         inside.wait()
         if os.fork() == 0:
-            assert_cast("cpu", "another thread")
+            assert_cast("cpu", "another thread", "when this process was forked")
+            mxcast.register_backend("mine", factory)
+            assert_cast("mine")
         else:
             released.set()
             sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))

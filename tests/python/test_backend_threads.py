@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import mxcast
-from mxcast._library import PATH
 from support.backends import assert_cast, assert_ran, built_in, parts, values
 from support.backends import register as register
+from support.host_abi import E4M3, E8M0, FLOAT32, call
 from support.numpy_kernel import factory
 
 
@@ -63,18 +63,9 @@ def test_sixteen_threads_miss_at_once(register):
 
 def nvte_quantize_with_the_gil():
     """The data from `nvte_quantize`, called as by an extension module that keeps the GIL."""
-    library, handles = ctypes.PyDLL(PATH), []
-    library.nvte_create_tensor.restype = ctypes.c_void_p
-    x, data, scale = values(), np.zeros((64, 96), np.uint8), np.zeros((128, 4), np.uint8)
-    # TransformerEngine's numbers for each tensor's mode, and for its parameters and their types.
-    for mode, arrays in ((0, [(0, 4, x)]), (1, [(0, 7, data), (4, 9, scale)])):
-        handles.append(ctypes.c_void_p(library.nvte_create_tensor(mode)))
-        for parameter, dtype, array in arrays:
-            basic = (ctypes.c_size_t * 18)(array.ctypes.data, dtype, *array.shape, *13 * [0], 2)
-            library.nvte_set_tensor_param(ctypes.byref(handles[-1]), parameter, basic)
-    library.nvte_quantize(*handles, None)
-    for handle in handles:
-        library.nvte_destroy_tensor(handle)
+    data, scale = np.zeros((64, 96), np.uint8), np.zeros((128, 4), np.uint8)
+    q = {"data": (data, E4M3), "scale": (scale, E8M0)}
+    call("nvte_quantize", {"data": (values(), FLOAT32)}, q, loader=ctypes.PyDLL)
     return data.tobytes()
 
 

@@ -7,7 +7,10 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use mxcast::backend::{Arguments, Backend, Config, DLTensor, Failure, Kernel};
+use mxcast::backend::{
+    Argument, Arguments, Backend, Config, DLTensor, Failure, Kernel, OperationBackend,
+    OperationConfig, OperationKernel, Outcome,
+};
 use mxcast::{
     Amax, Buffers, Device, Error, Format, Quantize, Quantized, Stream, Tensor, last_dispatch,
 };
@@ -75,6 +78,20 @@ struct Trusted(fn(&Arguments) -> Result<(), Failure>);
 impl Backend for Trusted {
     fn build(&self, _: &Config) -> Built {
         Ok(Some(Box::new(self.0)))
+    }
+
+    fn verify(&self) -> bool {
+        false
+    }
+}
+
+/// A backend of protocol 2 whose kernel does nothing, and says this.
+struct Idle(Outcome);
+
+impl OperationBackend for Idle {
+    fn build(&self, _: &OperationConfig) -> Result<Option<Box<dyn OperationKernel>>, Failure> {
+        let outcome = self.0;
+        Ok(Some(Box::new(move |_: &[Argument]| Ok(outcome))))
     }
 
     fn verify(&self) -> bool {
@@ -173,8 +190,14 @@ fn assert_warm_calls_allocate_nothing(device: Device, built_in: &str) {
         assert_eq!(warm_allocations(format, device, "mine"), 0);
         mxcast::register_backend("mine", |_: &Config| -> Built { Ok(None) }).unwrap();
         assert_eq!(warm_allocations(format, device, built_in), 0);
+        for (outcome, backend) in [(Outcome::Declined, built_in), (Outcome::Ran, "mine")] {
+            mxcast::register_operation_backend("mine", Idle(outcome)).unwrap();
+            assert_eq!(warm_allocations(format, device, backend), 0);
+        }
         mxcast::set_jit_enabled(false);
         assert_eq!(warm_allocations(format, device, built_in), 0);
+        let _selection = mxcast::use_backend("mine").unwrap();
+        assert_eq!(warm_allocations(format, device, "mine"), 0);
     }
 }
 

@@ -10,6 +10,7 @@ import tvm_ffi
 
 import mxcast
 import mxcast.cutedsl
+from support import operation_kernel
 from support.backends import assert_ran, built_in, parts, values
 from support.backends import register as register
 from support.fake_gpu_arrays import STREAM, capture, current_device, on_gpu
@@ -112,6 +113,23 @@ def test_nvfp4_and_strided_input(register, amax):
     assert_cast(
         "mine", x=values(48, 34).T, format="nvfp4", amax=amax, columnwise=True, swizzle=True
     )
+
+
+@pytest.mark.parametrize("options", [{"activation": "reglu"}, {"format": "nvfp4", "amax": 3.0}])
+def test_protocol_2_on_the_device(register, options):
+    places = set()
+
+    def watched(config):
+        kernel = operation_kernel.factory(config)
+        return lambda x, *rest: places.add((x.device.index, rest[-1].value)) or kernel(x, *rest)
+
+    register(watched, protocol=2)
+    x, format = values(256, 64), options.get("format", "mxfp8")
+    assert_cast("mine", x=x, device=4, group_sizes=128, **options)
+    found = mxcast.dequantize(mxcast.quantize(on_gpu(x, 4), format))
+    assert_ran("mine")
+    assert np.array_equal(found, built_in(mxcast.dequantize, built_in(mxcast.quantize, x, format)))
+    assert places == {(4, STREAM)}
 
 
 def test_an_unresolved_key_falls_back_during_capture(register):
