@@ -13,7 +13,7 @@ import mxcast
 from support import numpy_kernel
 from support.backends import assert_cast, assert_ran, built_in, parts, python, values
 from support.backends import register as register
-from support.host_abi import BYTE, E4M3, E8M0, FLOAT32, call
+from support.host_abi import E4M3, E8M0, FLOAT32, call
 from support.operation_kernel import factory
 
 
@@ -264,7 +264,7 @@ def swiglu_then_dequantize():
     q, out = {"data": (data, E4M3), "scale": (scale, E8M0)}, np.zeros((64, 48), np.float32)
     call("nvte_swiglu", {"data": (values(), FLOAT32)}, q)
     first = mxcast.last_dispatch().backend
-    call("nvte_dequantize", q | {"scale": (scale, BYTE)}, {"data": (out, FLOAT32)})
+    call("nvte_dequantize", q, {"data": (out, FLOAT32)})
     return [first, mxcast.last_dispatch().backend], out.tobytes()
 
 

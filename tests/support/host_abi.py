@@ -5,7 +5,7 @@ import ctypes
 from mxcast._library import PATH
 
 # TransformerEngine's numbers for types, and for a tensor's parameters.
-BYTE, FLOAT32, E4M3, E8M0 = 0, 4, 7, 9
+FLOAT32, E4M3, E8M0 = 4, 7, 9
 PARAMETERS = {"data": 0, "scale": 4}
 
 
