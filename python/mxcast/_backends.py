@@ -148,8 +148,12 @@ def _bundled(config: Any) -> object:
 @atexit.register
 def _close_gate() -> None:
     """Sends later casts to the built-in kernels, and waits for threads that are in a backend."""
+    if library.close_gate():
+        return
     while not library.close_gate():
         time.sleep(0.001)
+    # Their calls need a moment more. TVM-FFI aborts the process if one returns after finalization.
+    time.sleep(0.1)
 
 
 os.register_at_fork(after_in_child=library.forget_other_threads)
