@@ -71,6 +71,11 @@ def test_headers_match_exports():
     assert exported - for_python == native.declared_functions()
 
 
+def test_a_search_finds_each_export_in_the_source():
+    source = "".join(file.read_text() for file in native.ROOT.glob("ffi/src/**/*.rs"))
+    assert native.declared_functions() - set(re.findall(r"\w+", source)) == set()
+
+
 def test_every_twin_has_the_arguments_of_its_function(tmp_path):
     fallible = {name for name in native.declared_functions() if name.startswith("nvte_")}
     checks = [

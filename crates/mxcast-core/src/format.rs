@@ -102,16 +102,6 @@ impl Format {
         }
     }
 
-    /// Whether scales are powers of two.
-    pub const fn is_mx(self) -> bool {
-        !self.has_tensor_scale()
-    }
-
-    /// Whether two elements share a byte.
-    pub const fn is_fp4(self) -> bool {
-        self.packs_pairs()
-    }
-
     /// Whether the data of `direction` is stored transposed. Pairs must lie along the block.
     #[inline]
     pub const fn transposes(self, direction: Direction) -> bool {

@@ -45,10 +45,10 @@ def quantize(x: Any, format: str, *, process_group: Any = None, **options: Any) 
         x = x.wait() if hasattr(x, "wait") else x
 
     given = options.keys() & {"amax", "columnwise_amax"}
-    if format == "nvfp4" and not cast.storage.row_scaled and not given:
+    if cast.has_tensor_scale and not cast.storage.row_scaled and not given:
         options |= _shared_amaxes(x, cast, groups, options)
     q = mxcast.quantize(x, format, **options)
-    if options.get("track_amax") and format != "nvfp4":
+    if options.get("track_amax") and not cast.has_tensor_scale:
         _reduce(q.amax, groups)
     # Ranks can differ in this. One that raised before a reduction would leave the others waiting.
     if not sharding_is_known:

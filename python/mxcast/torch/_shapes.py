@@ -31,6 +31,10 @@ class Traits(NamedTuple):
     """That of each buffer, or None if the cast leaves it out."""
     gated: bool
 
+    @property
+    def has_tensor_scale(self) -> bool:
+        return self.storage.scale_bound is not None
+
 
 def traits(format: str, options: dict[str, Any]) -> Traits:
     """Checks the options and resolves them, by planning the cast of some matrix."""

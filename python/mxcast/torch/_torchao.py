@@ -7,7 +7,7 @@ import torch
 from .._frameworks._torch import FRAMEWORK
 from .._groups import matrix
 from .._quantized import Quantized
-from ._shapes import TILE_LINES, block_size
+from ._shapes import TILE_LINES, block_size, is_fp4
 
 _MX_ELEMENTS = {
     "mxfp8": "float8_e4m3fn",
@@ -42,7 +42,7 @@ def to_torchao(q: Quantized) -> torch.Tensor:
         scale = scale.view(torch.float8_e4m3fn)
         return NVFP4Tensor(data, scale, block, dtype, tensor_scale, is_swizzled_scales=q.swizzle)
     element = getattr(torch, _MX_ELEMENTS[q.format])
-    data = data if q.format == "mxfp4" else data.view(element)
+    data = data if is_fp4(q.format) else data.view(element)
     scale = scale.view(torch.float8_e8m0fnu)
     return MXTensor(data, scale, element, block, dtype, KernelPreference.AUTO, None, q.swizzle)
 

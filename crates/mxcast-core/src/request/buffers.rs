@@ -60,11 +60,8 @@ impl Buffers<'_> {
         operands: &mut Operands,
     ) -> Checked<[*mut f32; 2]> {
         if per_line && extent.cols_vary() {
-            return Err(Refusal::conflict(
-                "row_scaled",
-                "group_columns",
-                "it needs members of one width",
-            ));
+            let reason = "it needs members of one width";
+            return Err(Refusal::conflict("row_scaled", "group_columns", reason));
         }
         let len = |direction| extent.amax_len(direction, per_line);
         let rowwise = operands.floats("amax", &self.amax, len(Direction::Rowwise), access)?;
@@ -117,11 +114,8 @@ fn check_data(
     let (format, Extent { rows, cols, .. }) = (recipe.format, *extent);
     let (found, element) = (data.dtype(), format.element_dtype());
     if found != element && found != DType::U8 && found != format.data_dtype() {
-        return Err(Refusal::dtype(
-            name,
-            found,
-            format_args!("{format} data must be {element} or uint8"),
-        ));
+        let rule = format_args!("{format} data must be {element} or uint8");
+        return Err(Refusal::dtype(name, found, rule));
     }
     // Sizes that vary are multiples of 128.
     let fixed = (extent.member_rows(), (!extent.cols_vary()).then_some(cols));
@@ -177,11 +171,8 @@ pub(super) fn scale_layout(
     }
     let dtype = recipe.resolved_scale_type().dtype();
     if scale.dtype() != dtype && scale.dtype() != DType::U8 {
-        return Err(Refusal::dtype(
-            name,
-            scale.dtype(),
-            format_args!("these scales must be {dtype} or uint8"),
-        ));
+        let rule = format_args!("these scales must be {dtype} or uint8");
+        return Err(Refusal::dtype(name, scale.dtype(), rule));
     }
     if extent.split.is_some() {
         let bytes = extent.scale_bytes(format, direction);

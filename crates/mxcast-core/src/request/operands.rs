@@ -112,11 +112,8 @@ impl Operands {
             return Err(Refusal::dtype(name, tensor.dtype(), format_args!("it must be {dtype}")));
         }
         if tensor.len() != len {
-            return Err(Refusal::shape(
-                name,
-                tensor.shape(),
-                format_args!("it must have {len} element(s)"),
-            ));
+            let rule = format_args!("it must have {len} element(s)");
+            return Err(Refusal::shape(name, tensor.shape(), rule));
         }
         check_alignment(name, tensor)?;
         self.claim(name, tensor, access)
