@@ -104,12 +104,13 @@ CUresult cuDeviceGetName(char* name, int length, int device) {
 CUresult cuDeviceGetAttribute(int* value, int attribute, int device) {
   ENTER();
   if (!exists(device)) return CUDA_ERROR_INVALID_DEVICE;
-  enum { kMultiprocessors = 16, kMajor = 75, kMinor = 76, kMemoryPools = 115 };
+  enum { kMultiprocessors = 16, kMajor = 75, kMinor = 76, kMemoryPools = 115, kClusters = 120 };
   switch (attribute) {
     case kMultiprocessors: return *value = 4, CUDA_SUCCESS;
     case kMajor: return *value = device_sm(device) / 10, CUDA_SUCCESS;
     case kMinor: return *value = device_sm(device) % 10, CUDA_SUCCESS;
     case kMemoryPools: return *value = number("FAKE_CUDA_MEMORY_POOLS", 1), CUDA_SUCCESS;
+    case kClusters: return *value = 0, CUDA_SUCCESS;  // So the kernels that need them are not used.
     default: return CUDA_ERROR_INVALID_VALUE;
   }
 }

@@ -101,6 +101,8 @@ CUresult cuKernelSetAttribute(int attribute, int bytes, Module* kernel, int devi
   return kernel->most_dynamic_shared_bytes = bytes, CUDA_SUCCESS;
 }
 
+CUresult cuTensorMapEncodeTiled() { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult cuKernelGetFunction(Module** function, Module* kernel) {
   ENTER_CONTEXT();
   return *function = kernel, kernel->runs_on(current_device()) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;

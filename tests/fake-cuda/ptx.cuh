@@ -91,6 +91,54 @@ struct Product {
 
 inline Product multiply_wide(u32 a, u32 b) { return {a * b, u32(u64(a) * b >> 32)}; }
 
+inline u32 permute(u32 low, u32 high, u32 selector) {
+  u32 word = __byte_perm(low, high, selector);
+  for (int i = 0; i < 4; ++i) {
+    if (selector >> 4 * i & 8) word = word >> 8 * i & 0x80 ? word | 0xFF << 8 * i : word & ~(0xFF << 8 * i);
+  }
+  return word;
+}
+
+inline u32 half_twice(u32 pair, int half) { return (pair >> 16 * half & 0xFFFF) * 0x10001; }
+
+template <bool IS_F16> double half_of(u32 pair, int half) {
+  return IS_F16 ? from_f16(u16(pair >> 16 * half)) : from_bits(pair >> 16 * half << 16);
+}
+
+// A float holds the product of two 16-bit floats, unless that is far below their subnormals.
+inline u32 multiply_bf16x2(u32 a, u32 b) {
+  return to_bf16x2(half_of<false>(a, 0) * half_of<false>(b, 0), half_of<false>(a, 1) * half_of<false>(b, 1));
+}
+
+inline u32 multiply_f16x2(u32 a, u32 b) {
+  return to_f16x2(half_of<true>(a, 0) * half_of<true>(b, 0), half_of<true>(a, 1) * half_of<true>(b, 1));
+}
+
+inline void load_streaming(u32* words, const void* from) {
+  const uint4& vector = *static_cast<const uint4*>(from);
+  words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+}
+
+inline void copy_async(void* to, const void* from) { *static_cast<uint4*>(to) = *static_cast<const uint4*>(from); }
+inline void wait_for_copies() {}
+
+template <bool IS_F16> __attribute__((noinline)) void mma(float (&sums)[4], const u32 (&a)[4], const u32* b) {
+  // Each lane's two words of the rows from 0, of the rows from 8, and of the columns.
+  u64 mine[3] = {a[0] | u64(a[2]) << 32, a[1] | u64(a[3]) << 32, b[0] | u64(b[1]) << 32}, all[3][32];
+  for (int i = 0; i < 3; ++i) memcpy(all[i], simt::exchange(~0u, mine[i], __LINE__), sizeof all[i]);
+  for (int i = 0; i < 4; ++i) {
+    double sum = sums[i];
+    for (int k = 0; k < 16; ++k) {
+      u64 left = all[i / 2][lane() / 4 * 4 + k / 4], right = all[2][(lane() % 4 * 2 + i % 2) * 4 + k / 4];
+      sum += half_of<IS_F16>(left >> k % 4 * 16, 0) * half_of<IS_F16>(right >> k % 4 * 16, 0);
+    }
+    sums[i] = float(sum);
+  }
+}
+
+inline void mma_bf16(float (&sums)[4], const u32 (&a)[4], const u32* b) { mma<false>(sums, a, b); }
+inline void mma_f16(float (&sums)[4], const u32 (&a)[4], const u32* b) { mma<true>(sums, a, b); }
+
 // The faults that tests can plant in these two are swapped operands.
 inline u32 to_e2m1x2(float a, float b) {
   return simt::is_faulty("e2m1") ? convert<4, 1, 1, 7>(b, a) : convert<4, 1, 1, 7>(a, b);

@@ -93,6 +93,7 @@ fn a_cache_warmed_without_a_gpu_needs_no_nvrtc() {
 fn warmup_counts_the_kernels_of_each_choice() {
     // Six small kernels, then casts and dequantizes with compact and swizzled scales.
     let one = "--arch 90 --dtype float32 --direction rowwise --format";
+    let products = "--arch 90 --format mxfp4 --direction rowwise --dtype";
     for (options, count) in [
         (format!("{one} mxfp8"), 6 + 2 + 2),
         (format!("{one} nvfp4"), 6 + 2 + 2 + 1),
@@ -101,6 +102,9 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} mxfp8 --with grouped,dbias"), 6 + 4 * 2 + 2 * 2),
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * 2 + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
+        // A product has six tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
+        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 16)),
+        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 6),
         // Blackwell and later also get the portable code, and the trial that chooses.
         ("--arch all".into(), 5 * 129 + 6 * (2 * 129 + 1)),
         ("--format all".into(), 2 * 129),
@@ -114,7 +118,7 @@ fn warmup_counts_the_kernels_of_each_choice() {
 #[test]
 fn warmup_takes_each_option_by_itself() {
     let options = "grouped dbias track_amax block_2d scale_rounding row_scaled four_over_six \
-                   hadamard stochastic ue5m3 unquantized";
+                   hadamard stochastic ue5m3 unquantized linear quantized_x";
     for option in options.split(' ') {
         let arguments = format!("warmup --dry-run --arch 90 --with {option}");
         let text = expect(Command::new(MXCAST).args(arguments.split(' ')), 0, &[]);

@@ -6,7 +6,9 @@
 // What any of them can do without help from the hardware.
 template <int FRACTION, int BIAS, u32 LARGEST_CODE, u32 SIGN_BIT> struct Minifloat {
   static constexpr int BITS = LARGEST_CODE < 8 ? 4 : 8, PER_WORD = 32 / BITS;
-  static constexpr int FRACTION_BITS = FRACTION;
+  static constexpr int FRACTION_BITS = FRACTION, EXPONENT_BIAS = BIAS;
+  static constexpr u32 FINITE_MAGNITUDES = LARGEST_CODE + 1;
+  static constexpr bool SIGNED = SIGN_BIT != 0;
   static constexpr int LARGEST_EXPONENT = int(LARGEST_CODE >> FRACTION) - BIAS;
   static constexpr float LARGEST =
       float(1 << LARGEST_EXPONENT) * (1 + float(LARGEST_CODE % (1 << FRACTION)) / (1 << FRACTION));

@@ -114,6 +114,66 @@ INLINE float reciprocal_approximate(float x) {
   return x;
 }
 
+// Picks four of the eight bytes by the low four nibbles of `selector`. A nibble whose top bit is
+// set gives copies of the byte's sign, which __byte_perm does not offer.
+INLINE u32 permute(u32 low, u32 high, u32 selector) {
+  u32 word;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selector));
+  return word;
+}
+
+// One half in both places. The compiler folds this into the multiplication that follows.
+INLINE u32 half_twice(u32 pair, int half) {
+  u16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[half]));
+  return pair;
+}
+
+// These two keep subnormals.
+INLINE u32 multiply_bf16x2(u32 a, u32 b) {
+#if ARCH >= 90
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#else
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+#endif
+  return a;
+}
+
+INLINE u32 multiply_f16x2(u32 a, u32 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+// Loads 16 bytes that are read once, past the L1, and has the L2 fetch their neighbours.
+INLINE void load_streaming(u32* words, const void* from) {
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from));
+}
+
+// Starts to copy 16 bytes into shared memory.
+INLINE void copy_async(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))),
+               "l"(from)
+               : "memory");
+}
+
+// Waits for all of this thread's copies.
+INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// A warp adds a 16 x 16 matrix times a 16 x 8 one to `sums`. Lane 4g + t has, of `a`, pair t of
+// rows g and g + 8 and then pair t + 4 of both; of `b`, pairs t and t + 4 of column g; and of
+// `sums`, columns 2t and 2t + 1 of row g and then of row g + 8.
+#define MMA(type)                                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+INLINE void mma_bf16(float (&sums)[4], const u32 (&a)[4], const u32* b) { MMA("bf16"); }
+INLINE void mma_f16(float (&sums)[4], const u32 (&a)[4], const u32* b) { MMA("f16"); }
+
 // With HAS_FP8.
 INLINE u16 to_e4m3x2(float first, float second) {
   u16 pair;

@@ -19,7 +19,8 @@ struct F32 {
 
 struct F16 {
   using Wide = struct BF16;
-  static constexpr int BYTES = 2, PER_WORD = 2;
+  static constexpr int BYTES = 2, PER_WORD = 2, FRACTION_BITS = 10, EXPONENT_BIAS = 15;
+  static INLINE u32 multiply(u32 a, u32 b) { return ptx::multiply_f16x2(a, b); }
   static INLINE float get(u32 word, int half) { return ptx::from_f16(u16(word >> 16 * half)); }
   static INLINE u32 pack(const float* values) { return ptx::to_f16x2(values[0], values[1]); }
   static INLINE u32 max_magnitude(u32 a, u32 b) { return ptx::max_magnitude_f16x2(a, b); }
@@ -27,7 +28,8 @@ struct F16 {
 
 struct BF16 {
   using Wide = BF16;
-  static constexpr int BYTES = 2, PER_WORD = 2;
+  static constexpr int BYTES = 2, PER_WORD = 2, FRACTION_BITS = 7, EXPONENT_BIAS = 127;
+  static INLINE u32 multiply(u32 a, u32 b) { return ptx::multiply_bf16x2(a, b); }
   static INLINE float get(u32 word, int half) {
     return from_bits(half ? word & 0xFFFF0000 : word << 16);
   }

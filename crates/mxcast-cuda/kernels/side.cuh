@@ -40,6 +40,11 @@ struct Scales {
     u32 within = line % 32 * 16 + line % 128 / 32 * 4 + block % 4;
     return data[u64(line / 128 * 128) * padded_blocks + u64(block / 4) * 512 + within];
   }
+
+  // From a line's first scale to that of `block`, unless the order is BlockMajor.
+  static INLINE u64 block_offset(Order order, u32 block) {
+    return order == Order::Swizzled ? u64(block / 4) * 512 + block % 4 : block;
+  }
 };
 
 struct Side {

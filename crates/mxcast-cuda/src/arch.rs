@@ -111,6 +111,11 @@ impl Target {
         (self.path.fp4 || self.path.e8m0).then(|| Self { path: self.path.portable(), ..self })
     }
 
+    /// Whether kernels may use Hopper's `wgmma`, which no later GPU has.
+    pub(crate) fn has_wgmma(&self) -> bool {
+        (self.gpu.sm, self.path.sm) == (90, 90)
+    }
+
     fn forced(gpu: Arch, name: &str) -> Result<Self> {
         let path = name.parse().ok().filter(|path| gpu.includes(path)).ok_or_else(|| {
             let choices = Arch::ALL.iter().filter(|path| gpu.includes(path));

@@ -24,6 +24,9 @@ pub struct Gpu {
     pub(crate) handle: CUdevice,
     /// Whether a kernel may be launched before its predecessor in the stream has ended.
     pub(crate) dependent_launch: bool,
+    pub(crate) multiprocessors: u32,
+    /// Whether it runs thread blocks in clusters.
+    pub(crate) clusters: bool,
     /// Whether it has a stream-ordered allocator. Some virtual GPUs do not.
     pub(crate) memory_pools: bool,
     /// Set once its conversion instructions have been tried.
@@ -125,6 +128,8 @@ impl Gpu {
             handle,
             verdict: OnceLock::new(),
             dependent_launch: target.path.sm >= 90 && driver.version >= CAPTURES_DEPENDENT_LAUNCH,
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            clusters: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
             memory_pools: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             primary_context: AtomicPtr::default(),
         })

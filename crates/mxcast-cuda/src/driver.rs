@@ -64,6 +64,7 @@ functions! {
         library_get_kernel = "cuLibraryGetKernel"(*mut CUkernel, CUlibrary, *const c_char);
         kernel_set_attribute = "cuKernelSetAttribute"(CUfunction_attribute, c_int, CUkernel, CUdevice);
         kernel_get_function = "cuKernelGetFunction"(*mut CUfunction, CUkernel);
+        encode_tensor_map = "cuTensorMapEncodeTiled"(*mut CUtensorMap, CUtensorMapDataType, c_uint, *mut c_void, *const u64, *const u64, *const u32, *const u32, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill);
         launch_kernel = "cuLaunchKernelEx"(*const CUlaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void);
     }
 }

@@ -104,7 +104,6 @@ impl<'a> Queue<'a> {
     }
 
     /// For a launch whose thread blocks run in clusters of this many. More than one needs sm_90.
-    #[allow(dead_code)]
     pub fn in_clusters_of(self, cluster: u32) -> Self {
         Self { cluster, ..self }
     }

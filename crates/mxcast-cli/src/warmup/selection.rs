@@ -7,9 +7,10 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use mxcast::{Activation, Device, ErrorMetric, Format, Recipe, Request, ScaleRounding, ScaleType};
-use mxcast_core::Float;
-use mxcast_core::config::KernelConfig;
+use mxcast_core::config::{DecodeConfig, KernelConfig};
 use mxcast_core::job::{Job, Plan};
+use mxcast_core::linear::{LinearConfig, Storage};
+use mxcast_core::{Direction, Float};
 
 use crate::sample::{Arena, Runner, Sample};
 
@@ -98,6 +99,8 @@ enum Extra {
     Stochastic,
     Ue5m3,
     Unquantized,
+    Linear,
+    QuantizedX,
     All,
 }
 
@@ -128,9 +131,29 @@ impl Extra {
                     with(&|recipe| (recipe.four_over_six, recipe.four_over_six_fast) = mode)
                 })
                 .collect(),
-            Self::All => Vec::new(),
+            Self::Linear | Self::QuantizedX | Self::All => Vec::new(),
         }
     }
+}
+
+/// The product whose weight is stored as `decode` reads it. A quantized `x` is stored alike.
+fn product(decode: &KernelConfig, quantized_x: bool) -> Option<KernelConfig> {
+    let KernelConfig::Decode(DecodeConfig {
+        direction: Direction::Rowwise,
+        dtype: dtype @ (Float::BF16 | Float::F16),
+        format,
+        scale_type,
+        swizzle,
+        row_scaled,
+        grouped: experts,
+        ..
+    }) = *decode
+    else {
+        return None;
+    };
+    let weight = Storage { format, scale_type, swizzle, row_scaled };
+    let quantized_x = quantized_x.then_some(weight);
+    Some(KernelConfig::Linear(LinearConfig { weight, quantized_x, experts, dtype }))
 }
 
 /// Collects the configurations of the jobs that it is asked to run.
@@ -171,8 +194,13 @@ impl Selection {
             if named || self.with.contains(&Extra::All) {
                 let variants = samples.iter().flat_map(|&sample| extra.variants(sample));
                 let legal: Vec<_> = variants.filter(|sample| planner.add(sample)).collect();
+                let products: Vec<_> = (planner.0.iter())
+                    .filter(|_| matches!(extra, Extra::Linear | Extra::QuantizedX))
+                    .filter_map(|config| product(config, *extra == Extra::QuantizedX))
+                    .collect();
+                planner.0.extend(&products);
                 ensure!(
-                    !named || !legal.is_empty(),
+                    !named || !legal.is_empty() || !products.is_empty(),
                     "--with {} suits none of the chosen formats, dtypes and directions",
                     extra.to_possible_value().unwrap_or_default().get_name()
                 );

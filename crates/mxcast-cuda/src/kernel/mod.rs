@@ -8,6 +8,7 @@ mod arguments;
 
 mod decode;
 mod gather;
+mod linear;
 mod pass;
 pub(crate) mod probe;
 mod relayout;
@@ -35,9 +36,9 @@ macro_rules! headers {
 
 /// The name and text of everything that a stub can include.
 pub(crate) const HEADERS: &[(&str, &str)] = headers!(
-    "activation" "common" "decode" "hadamard" "member" "memory" "minifloat" "pass" "probe" "ptx"
-    "quantize" "random" "relayout" "run" "scale" "side" "sink" "source" "thread_tile" "utility"
-    "warp_tile"
+    "activation" "common" "decode" "hadamard" "hopper" "linear" "linear_mma" "linear_wgmma" "member"
+    "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random" "relayout" "run" "scale" "side"
+    "sink" "source" "thread_tile" "utility" "warp_tile" "widen"
 );
 
 /// A configuration's kernel, loaded and with its launch shape. It is never unloaded.
@@ -48,45 +49,41 @@ pub struct Kernel(&'static Loaded);
 enum Loaded {
     Pass(Function, PassShape),
     Decode(Function, DecodeShape),
+    Linear(Box<linear::Kernels>),
     /// One whose launch shape follows from the job alone.
     Utility(Function),
 }
 
 /// Everything that jobs of `config` can launch on `target`.
-pub(crate) fn stubs(config: &KernelConfig, _target: &Target) -> Vec<Stub> {
-    vec![stub(config)]
-}
-
-fn stub(config: &KernelConfig) -> Stub {
-    match config {
+pub(crate) fn stubs(config: &KernelConfig, target: &Target) -> Vec<Stub> {
+    vec![match config {
+        KernelConfig::Linear(config) => return linear::stubs(config, target),
         KernelConfig::Pass(config) => pass::stub(config),
         KernelConfig::Decode(config) => decode::stub(config),
-        KernelConfig::Linear(_) => unreachable!("`load` refuses it"),
         KernelConfig::Relayout => relayout::stub(),
         KernelConfig::SumBias => sum_bias::stub(),
         KernelConfig::Clear => utility::clear_stub(),
         KernelConfig::Upload => utility::upload_stub(),
         KernelConfig::Gather => gather::stub(),
         KernelConfig::Offsets => utility::offsets_stub(),
-    }
+    }]
 }
 
 impl Context {
     /// The kernel of `config` for this device, from the cubin cache or NVRTC. Each call loads it
     /// anew, so callers keep the result. It may be called during graph capture.
     pub fn load(&self, config: &KernelConfig) -> Result<Kernel> {
-        if let KernelConfig::Linear(_) = config {
-            return Err(mxcast_core::Error::Unavailable("linear has no CUDA kernel".into()));
-        }
-        let function = self.function(&stub(config))?;
+        let only = || self.function(&stubs(config, &self.gpu().target())[0]);
         Ok(Kernel(Box::leak(Box::new(match config {
-            KernelConfig::Pass(config) => Loaded::Pass(function, PassShape::of(config)),
-            KernelConfig::Decode(config) => Loaded::Decode(function, DecodeShape::of(config)),
-            _ => Loaded::Utility(function),
+            KernelConfig::Pass(config) => Loaded::Pass(only()?, PassShape::of(config)),
+            KernelConfig::Decode(config) => Loaded::Decode(only()?, DecodeShape::of(config)),
+            KernelConfig::Linear(_) => Loaded::Linear(Box::default()),
+            _ => Loaded::Utility(only()?),
         }))))
     }
 
-    /// Queues `job` on `stream`. This takes no lock, allocates nothing and does not wait.
+    /// Queues `job` on `stream`. This takes no lock and does not wait, except that a product loads
+    /// the kernel of each tile when it first needs it.
     ///
     /// # Safety
     /// `kernel` must have been [loaded](Self::load) on this device for the job's configuration, and
@@ -108,6 +105,7 @@ impl Context {
             (Loaded::Decode(kernel, shape), Job::Decode(job)) => {
                 decode::launch(kernel, shape, job, queue)
             }
+            (Loaded::Linear(kernels), Job::Linear(job)) => kernels.launch(job, queue),
             (Loaded::Utility(kernel), Job::Relayout(job)) => relayout::launch(kernel, job, queue),
             (Loaded::Utility(kernel), Job::SumBias(job)) => sum_bias::launch(kernel, job, queue),
             (Loaded::Utility(kernel), Job::Gather(job)) => gather::launch(kernel, job, queue),

@@ -1,0 +1,144 @@
+//! The tiles of a product, and the choice among them. The figures were measured on Hopper.
+
+use super::mma::MmaTile;
+use super::wgmma::WgmmaTile;
+
+/// The sizes that choose a tile.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub tokens: usize,
+    /// The rows of one expert's weight.
+    pub rows: usize,
+    pub cols: usize,
+    /// Their number, if the weight is a group of experts.
+    pub experts: Option<usize>,
+    pub multiprocessors: usize,
+}
+
+impl Problem {
+    /// The tokens that an expert gets if it gets any. The host does not know the counts, so this is
+    /// a little above what an even router would give.
+    fn tokens_each(&self) -> usize {
+        let Some(experts) = self.experts else { return self.tokens };
+        let mean = self.tokens.div_ceil(experts);
+        (mean + (2 * mean).isqrt()).min(self.tokens)
+    }
+
+    /// The most tiles of this size that any counts can need. It follows `Schedule` in `linear.cuh`.
+    pub fn most_tiles(&self, rows: u32, tokens: u32) -> usize {
+        let slots = match self.experts {
+            None => self.tokens.div_ceil(tokens as usize),
+            Some(experts) => (self.tokens / tokens as usize + experts).min(self.tokens),
+        };
+        slots * self.rows.div_ceil(rows as usize)
+    }
+
+    fn likely_tiles(&self, rows: u32, tokens: u32) -> usize {
+        let slots = self.experts.unwrap_or(1) * self.tokens_each().div_ceil(tokens as usize);
+        slots.min(self.tokens) * self.rows.div_ceil(rows as usize)
+    }
+}
+
+const fn mma(
+    tokens: u32,
+    warp_rows: u32,
+    rows: u32,
+    splits: u32,
+    steps: u32,
+    resident: u32,
+) -> MmaTile {
+    MmaTile { tokens, warp_rows, rows, splits, steps, resident }
+}
+
+/// The fewer rows a weight has, the more warps must share each to keep the memory busy.
+#[rustfmt::skip]
+pub(super) const MMA: [MmaTile; 6] = [
+    //  tokens  warp rows  rows  splits  steps  resident blocks
+    mma(     8,        16,   16,      8,     2,  2),
+    mma(     8,        16,   16,      4,     2,  5),
+    mma(     8,        32,   32,      4,     1,  5),
+    mma(    16,        32,   32,      8,     1,  2),
+    mma(    32,        32,   32,      8,     1,  2),
+    mma(    32,        64,  256,      1,     1,  2),
+];
+
+/// An index into [`MMA`].
+pub(super) fn choose_mma(problem: &Problem) -> usize {
+    let fits_at_once = |index: usize| {
+        let MmaTile { rows, tokens, resident, .. } = MMA[index];
+        problem.likely_tiles(rows, tokens) <= resident as usize * problem.multiprocessors
+    };
+    match problem.tokens_each() {
+        ..=8 if fits_at_once(0) => 0,
+        // With more tokens, a warp needs more rows to make up for its loads of x.
+        ..=8 if fits_at_once(1) || problem.tokens <= 2 => 1,
+        ..=8 => 2,
+        9..=16 => 3,
+        _ if problem.likely_tiles(MMA[5].rows, MMA[5].tokens) < problem.multiprocessors => 4,
+        _ => 5,
+    }
+}
+
+/// Whether `mma.sync` is the faster on a GPU that also has `wgmma`, whose pipeline is slow to start.
+pub(super) fn prefers_mma(problem: &Problem) -> bool {
+    const SMALL_WEIGHT: usize = 24 << 20;
+    match problem.tokens_each() {
+        ..=8 => true,
+        9..=16 => problem.experts.is_none() && problem.rows * problem.cols <= SMALL_WEIGHT,
+        _ => false,
+    }
+}
+
+const fn wgmma(
+    tokens: u32,
+    warpgroups: u32,
+    row_bytes: u32,
+    batch: u32,
+    resident: u32,
+) -> WgmmaTile {
+    WgmmaTile { tokens, warpgroups, row_bytes, batch, resident }
+}
+
+#[rustfmt::skip]
+pub(super) const WGMMA: [WgmmaTile; 10] = [
+    //    tokens  warpgroups  row bytes  batch  resident blocks
+    wgmma(    16,          1,       128,     2,  3),
+    wgmma(    16,          2,       128,     2,  2),
+    wgmma(    32,          1,       128,     2,  3),
+    wgmma(    32,          2,       128,     2,  2),
+    wgmma(    64,          1,        64,     2,  2),
+    wgmma(    64,          2,        64,     2,  2),
+    wgmma(   128,          1,        64,     2,  2),
+    wgmma(   128,          2,        64,     2,  1),
+    wgmma(   128,          4,        64,     1,  1),
+    wgmma(   256,          2,        64,     2,  1),
+];
+
+/// The most thread blocks that divide the K of a tile. Larger clusters leave multiprocessors idle.
+pub(super) const MOST_SPLITS: u32 = 3;
+
+/// The index into [`WGMMA`], and the blocks of a cluster, that are estimated to be the fastest.
+pub(super) fn choose_wgmma(problem: &Problem) -> (usize, u32) {
+    // A cluster has one tile, and the host cannot number those of experts.
+    let most_splits = if problem.experts.is_some() { 1 } else { MOST_SPLITS };
+    let choices =
+        (0..WGMMA.len()).flat_map(|index| (1..=most_splits).map(move |splits| (index, splits)));
+    choices
+        .min_by_key(|&(index, splits)| picoseconds(problem, &WGMMA[index], splits))
+        .unwrap_or((0, 1))
+}
+
+/// The time of the busiest multiprocessor, from a fit to timings of every tile.
+fn picoseconds(problem: &Problem, tile: &WgmmaTile, splits: u32) -> usize {
+    let [tokens, warpgroups, resident, splits] =
+        [tile.tokens, tile.warpgroups, tile.resident, splits].map(|number| number as usize);
+    // Clusters of three do not divide the groups that multiprocessors come in.
+    let usable =
+        if splits == 3 { problem.multiprocessors * 9 / 10 } else { problem.multiprocessors };
+    let blocks = (problem.likely_tiles(tile.rows(), tile.tokens) * splits).div_ceil(usable.max(1));
+    // Resident blocks wait together, but take turns at decoding and multiplying.
+    let waiting = blocks.div_ceil(resident) * (16_000 + 30 * tokens);
+    let working = blocks * warpgroups * (15_000 + 140 * tokens);
+    let adding_up = if splits > 1 { blocks * (500_000 + 8_000 * tokens * warpgroups) } else { 0 };
+    problem.cols.div_ceil(16 * splits) * (waiting + working) + adding_up
+}
