@@ -4,6 +4,7 @@
 #   make test           the Rust, C, C++ and Python tests; no PyTorch and no GPU
 #   make test-peers     the tests against PyTorch, JAX, torchao and others; large downloads
 #   make test-oldest    the Python tests with the oldest TVM-FFI, and a few with the oldest PyTorch
+#   make test-loaders   converted checkpoints, loaded by vLLM and transformers on the CPU; 9 GB
 #   make test-fake-gpu  the arithmetic of the CUDA kernels, emulated as sm_80, sm_90 and sm_100
 #   make test-gpu       the tests that need a GPU and a driver for CUDA 13
 #   make bench          the benchmark, on the GPU if there is one
@@ -11,7 +12,7 @@
 #   make dev            install the checkout into .venv, editable; again after a change in Rust
 #
 # PROFILE=dev builds the library in a fraction of the time, and it runs slower.
-# test-oldest needs micromamba, or CONDA=conda.
+# test-oldest needs micromamba, or CONDA=conda; test-loaders needs Python 3.11 or later.
 # ARGS goes to pytest, the demo or the benchmark: make test-python ARGS='-k swizzle'
 
 PYTHON ?= python3
@@ -23,6 +24,7 @@ VENV := $(CURDIR)/.venv
 PEERS := $(CURDIR)/.venv-peers
 OLDEST := $(CURDIR)/.venv-oldest
 OLDEST_PEERS := $(CURDIR)/.venv-oldest-peers
+LOADERS := $(CURDIR)/.venv-loaders
 export PATH := $(VENV)/bin:$(PATH)
 export MXCAST_BUILD_PROFILE := $(PROFILE)
 WITH_PEERS := PATH="$(PEERS)/bin:$$PATH"
@@ -36,7 +38,7 @@ sanitized = --config "target.'cfg(unix)'.runner='compute-sanitizer --error-exitc
 
 .NOTPARALLEL:
 .PHONY: demo dev wheel peers test test-rust test-python test-peers test-oldest test-fake-gpu
-.PHONY: test-gpu has-gpu bench lint clean
+.PHONY: test-loaders test-gpu has-gpu bench lint clean
 
 demo: dev $(if $(CUDA),.venv/demo-cuda$(if $(filter 12,$(CUDA)),12,13).installed)
 	"$(VENV)/bin/python" examples/demo.py $(ARGS)
@@ -74,6 +76,10 @@ test-oldest: wheel .venv-oldest/oldest.installed .venv-oldest-peers/oldest-peers
 	PATH="$(OLDEST_PEERS)/bin" TVM_FFI_CACHE_DIR="$(OLDEST_PEERS)/cache" \
 	python -m pytest tests/oldest
 
+test-loaders: wheel .venv-loaders/loaders.installed
+	"$(LOADERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+	PATH="$(LOADERS)/bin:$$PATH" python -m pytest tests/loaders $(ARGS)
+
 # The parts of the conformance suite that sweep arithmetic. Each target has a code path of its own.
 # --workspace reuses what test-rust built.
 test-fake-gpu: export MXCAST_TEST_DEVICE := cuda
@@ -108,13 +114,20 @@ lint: .venv/lint.installed
 	"$(VENV)/bin/mypy"
 
 clean:
-	rm -rf .venv .venv-peers .venv-oldest .venv-oldest-peers dist target
+	rm -rf .venv .venv-peers .venv-oldest .venv-oldest-peers .venv-loaders dist target
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries. conda-forge has a build for the CPU alone.
 .venv-oldest-peers/oldest-peers.installed: | .venv-oldest-peers/bin/pip
 .venv-oldest-peers/bin/pip:
 	$(CONDA) create --quiet --yes --prefix "$(OLDEST_PEERS)" --channel conda-forge \
 	python=3.10 'pytorch=2.6=cpu_generic*' pip
+
+# vLLM brings 200 packages. uv fetches them in parallel, and links them from its cache.
+.venv-loaders/loaders.installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/$(PIP) install uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) --cache-dir $(@D)/cache --group loaders
+	touch $@
 
 # ENVIRONMENT/GROUP.installed records that a dependency group of pyproject.toml is there.
 %.installed: pyproject.toml

@@ -1,0 +1,61 @@
+"""Every claim of the table from which `convert` takes its advice, tried on the loader itself."""
+
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from judge.command import mxcast
+from judge.verdict import LOADERS, Rejected, judge
+
+TABLE = json.loads(
+    (Path(__file__).parents[2] / "crates/mxcast-checkpoint/loaders.json").read_text()
+)
+
+# Sorted by model, so that each loader reads a source once.
+CLAIMS = sorted(
+    (
+        (model_type, entry["experts"], entry["layout"], format, entry["loader"], index)
+        for index, entry in enumerate(TABLE)
+        for model_type in entry["model_types"]
+        for format in entry["formats"]
+    ),
+)
+
+
+class KnownFault(Exception):
+    """The loader failed in the way that the table describes."""
+
+
+def case(model_type, experts, layout, format, loader, index):
+    entry, marks = TABLE[index], []
+    if "fault" in entry:
+        marks = pytest.mark.xfail(reason=f"{loader} {entry['fault']}", raises=KnownFault)
+    name = f"{model_type}{'+experts' * experts}-{layout}-{format}-{loader.split()[0]}"
+    return pytest.param(model_type, format, entry, marks=marks, id=name)
+
+
+@pytest.mark.parametrize(("model_type", "format", "entry"), [case(*claim) for claim in CLAIMS])
+def test_the_loader_gets_the_sources_weights(model_type, format, entry, source, tmp_path):
+    model, checkpoint = source(model_type, entry["experts"]), tmp_path / "checkpoint"
+    layout = ["--layout", "modelopt"] if entry["layout"] == "modelopt" else []
+    mxcast("convert", model, checkpoint, "--format", format, *layout)
+    try:
+        assert judge(entry["loader"], model, checkpoint, format), "nothing was quantized"
+    except Rejected as rejection:
+        if "fault" not in entry or not re.search(entry["symptom"], str(rejection)):
+            raise
+        if entry.get("dequantize"):  # The advice offers this way round the fault.
+            assert judge(entry["loader"], model, checkpoint, format, dequantize=True)
+        raise KnownFault(rejection) from None
+
+
+def test_no_claim_is_made_twice():
+    assert len({claim[:-1] for claim in CLAIMS}) == len(CLAIMS)
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_the_table_names_the_installed_version(loader):
+    name, release = loader.split()
+    assert version(name).startswith(f"{release}.")
