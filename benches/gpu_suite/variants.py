@@ -189,6 +189,7 @@ def _variants() -> list[Variant]:
         v("mxfp8 dequantize columnwise", 88, call="dequantize", **columns),
         v("nvfp4 dequantize", 88, call="dequantize", torchao=True),
         v("nvfp4 dequantize swizzled", 88, call="dequantize", swizzle=True),
+        v("nvfp4 dequantize rotated", None, call="dequantize", hadamard=True, **columns),
         v("mxfp4 dequantize", 88, call="dequantize"),
         # Groups of uneven members
         v("mxfp8 grouped rowwise", 88, group_sizes=True),

@@ -26,7 +26,8 @@ def dequantize(
         q: The quantized tensor.
         dtype: float32, float16 or bfloat16, by name or as the framework's type. The default is the
             type of `out`, or else that of the cast's input.
-        columnwise: Read the columnwise copy even though there is a rowwise one.
+        columnwise: Read the columnwise copy even though there is a rowwise one. A copy that
+            `hadamard` rotated is rotated back.
         out: A contiguous tensor of shape `q.shape`. It is overwritten and returned.
     """
     layout = layout_of(q, "q")

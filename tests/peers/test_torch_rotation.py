@@ -41,12 +41,21 @@ def test_the_values_are_rounded_once(options):
     assert torch.dist(exact, x.double()) < 0.2 * x.double().norm()
 
 
-def test_the_precision_of_pytorchs_products_plays_no_part():
+def test_pytorch_makes_no_pass_over_the_values():
+    x = varied(32, 48)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        mxcast.torch.fake_quantize(varied(32, 48), **COLUMNS, hadamard=True)
+        mxcast.torch.fake_quantize(x, **COLUMNS, hadamard=True)
     operators = {event.name for event in profile.events()}
-    assert "aten::mul" in operators
-    assert not operators & {"aten::matmul", "aten::mm", "aten::bmm"}
+    assert "mxcast::fake_quantize" in operators
+    assert not operators & {"aten::matmul", "aten::mm", "aten::bmm", "aten::mul", "aten::copy_"}
+
+
+def test_the_dequantize_operator_rotates_back():
+    x = varied(32, 48)
+    q = mxcast.quantize(x, **COLUMNS, hadamard=0x1234)
+    expected = mxcast.torch.fake_quantize(x, **COLUMNS, hadamard=0x1234)
+    assert torch.equal(mxcast.torch.dequantize(q, columnwise=True), expected)
+    assert torch.equal(mxcast.torch.dequantize(q), mxcast.torch.fake_quantize(x, "nvfp4"))
 
 
 def test_rows_of_no_member_are_zero_and_empty_tensors_pass():

@@ -148,6 +148,8 @@ CALLS = [
     (hadamard_transform, {"hadamard": 0x00F1}),
     *((dequantize, options) for options in STORAGE),
     *((dequantize, {"format": "mxfp8_e5m2", "dtype": dtype}) for dtype in ("float32", "float16")),
+    (dequantize, {"format": "nvfp4", "hadamard": 0x1234, **COLUMNS}),
+    (dequantize, {"format": "nvfp4", "hadamard": True, **COLUMNS, **GROUPS[1]}),
     (dequantize_without_amax, {}),
     *((reorder, options) for options in STORAGE),
 ]

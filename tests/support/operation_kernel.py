@@ -114,7 +114,8 @@ def hadamard_transform(config, k, options):
 
 def dequantize(config, k, options):
     options = pick(options, "swizzle", "scale_type", "scale_bound", "row_scaled")
-    options |= pick(k, *BUFFERS, "amax", "columnwise_amax") | grouping(k, len(k["out"]))
+    options |= pick(k, *BUFFERS, "amax", "columnwise_amax", "hadamard")
+    options |= grouping(k, len(k["out"]))
     for name, value in pick(k, "amax_value", "columnwise_amax_value").items():
         options[name.removesuffix("_value")] = np.float32([value])
     mxcast.dequantize(mxcast.Quantized(config.format, k["out"].shape, **options), out=k["out"])

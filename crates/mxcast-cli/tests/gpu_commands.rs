@@ -127,6 +127,18 @@ fn warmup_takes_each_option_by_itself() {
 }
 
 #[test]
+fn warmup_compiles_the_way_back_from_a_rotation() {
+    let count = |with: &str| -> u32 {
+        let options = "--arch 90 --format nvfp4 --dtype bfloat16 --direction columnwise";
+        let arguments = format!("warmup --dry-run {options}{with}");
+        let text = expect(Command::new(MXCAST).args(arguments.split(' ')), 0, &[]);
+        text.split(' ').next().unwrap().parse().unwrap()
+    };
+    // The rotated amax, and for each order of scales a cast and a dequantize to two types.
+    assert_eq!(count(" --with hadamard") - count(""), 1 + 2 * (1 + 2));
+}
+
+#[test]
 fn warmup_says_what_is_wrong() {
     let warmup = |options: &str, variables| on_fake("", &format!("warmup {options}"), variables);
     expect(&mut warmup("--arch 75", &[]), 2, &["\"75\"", "from 80 on"]);

@@ -83,6 +83,8 @@ pub struct DecodeConfig {
     pub swizzle: bool,
     /// Whether each line has its own amax.
     pub row_scaled: bool,
+    /// Whether it went through the Hadamard transform, which is undone. Only columnwise NVFP4 can.
+    pub rotated: bool,
     /// Whether it is a group of matrices.
     pub grouped: bool,
     /// The type that is written.

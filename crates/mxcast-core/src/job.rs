@@ -342,6 +342,8 @@ pub struct Decode {
     pub side: Side,
     /// NVFP4: what the amax was mapped to.
     pub range: f32,
+    /// The signs of the Hadamard transform, if the copy is rotated.
+    pub hadamard_mask: u16,
     /// The values.
     pub output: *mut u8,
 }

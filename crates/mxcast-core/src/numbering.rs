@@ -55,9 +55,9 @@ numbered!(KernelConfig {
 });
 
 numbered!(DecodeConfig {
-    Self { format, scale_type, direction, swizzle, row_scaled, grouped, dtype } => [
+    Self { format, scale_type, direction, swizzle, row_scaled, rotated, grouped, dtype } => [
         format: Format, scale_type: ScaleType, direction: Direction, swizzle: bool,
-        row_scaled: bool, grouped: bool, dtype: Float
+        row_scaled: bool, rotated: bool, grouped: bool, dtype: Float
     ],
 });
 

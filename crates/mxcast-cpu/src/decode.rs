@@ -5,9 +5,9 @@ use mxcast_core::groups::Member;
 use mxcast_core::job::Decode;
 use mxcast_core::{Direction, ScaleType};
 
-use crate::codec::{E4M3, UE5M3, biased_power_of_two, for_format};
+use crate::codec::{E2M1, E4M3, UE5M3, biased_power_of_two, for_format};
 use crate::fast_path;
-use crate::panel::Panel;
+use crate::panel::{Panel, rotate_back};
 use crate::region::{Lines, Region, SIDE, for_each_task};
 use crate::scale::global_amax;
 use crate::simd::{LANES, Register, Vector};
@@ -37,7 +37,11 @@ unsafe fn walk<R: Register>(job: &Decode, task: Region) {
                 for lines in region.panels(direction) {
                     elements.load(packed, lines, codes);
                     scales.load(&mut packed.scales, lines);
-                    expand(job, member, lines, packed, panel);
+                    if job.config.rotated {
+                        expand_rotated(job, member, lines, packed, panel);
+                    } else {
+                        expand(job, member, lines, packed, panel);
+                    }
                     panel.paste(tile, direction, lines);
                 }
                 tile.store::<R>(region, job.output, dtype);
@@ -72,6 +76,33 @@ unsafe fn expand<R: Register>(
                 }
             }
         })
+    });
+}
+
+/// Turns `packed`, which is a rotated copy in NVFP4, into the values before the rotation.
+unsafe fn expand_rotated<R: Register>(
+    job: &Decode,
+    member: &Member,
+    lines: Lines,
+    packed: &Packed<R>,
+    panel: &mut Panel<R>,
+) {
+    let DecodeConfig { direction, row_scaled, .. } = job.config;
+    stage!(R, {
+        // SAFETY: passed on from the caller.
+        let amax =
+            unsafe { global_amax::<R>(&job.side.amax, member, direction, lines, row_scaled) };
+        for block in 0..lines.len / 16 {
+            let mut elements = [Vector::zero(); 16];
+            for i in 0..16 {
+                elements[i] = E2M1.decode(packed.words[2 * block + i / 8] >> (i as u32 % 8 * 4));
+            }
+            rotate_back(&mut elements, job.hadamard_mask);
+            let factor = factor(job, packed.scales[block], amax);
+            for i in 0..16 {
+                panel.0[16 * block + i] = elements[i] * factor;
+            }
+        }
     });
 }
 

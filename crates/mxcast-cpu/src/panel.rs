@@ -79,16 +79,8 @@ impl<R: Register> Panel<R> {
         stage!(R, {
             for square in self.squares(len) {
                 let mut x = *square;
-                for i in 0..LANES {
-                    x[i] = x[i] * if mask >> i & 1 == 1 { -0.25 } else { 0.25 } + 0.0;
-                }
-                for step in 0..4 {
-                    for pair in 0..LANES / 2 {
-                        let i = (pair >> step << (step + 1)) + pair % (1 << step);
-                        let j = i + (1 << step);
-                        (x[i], x[j]) = (x[i] + x[j], x[i] - x[j]);
-                    }
-                }
+                weigh(&mut x, mask);
+                butterflies(&mut x);
                 for i in 0..LANES {
                     square[i] = round(x[i], Float::BF16);
                 }
@@ -105,6 +97,31 @@ impl<R: Register> Panel<R> {
             }
             amaxes.to_array()
         })
+    }
+}
+
+/// Undoes the Hadamard transform of one block's elements in each lane.
+#[inline(always)]
+pub(crate) fn rotate_back<R: Register>(elements: &mut [Vector<R>; LANES], mask: u16) {
+    butterflies(elements);
+    weigh(elements, mask);
+}
+
+#[inline(always)]
+fn weigh<R: Register>(x: &mut [Vector<R>; LANES], mask: u16) {
+    for i in 0..LANES {
+        x[i] = x[i] * if mask >> i & 1 == 1 { -0.25 } else { 0.25 } + 0.0;
+    }
+}
+
+#[inline(always)]
+fn butterflies<R: Register>(x: &mut [Vector<R>; LANES]) {
+    for step in 0..4 {
+        for pair in 0..LANES / 2 {
+            let i = (pair >> step << (step + 1)) + pair % (1 << step);
+            let j = i + (1 << step);
+            (x[i], x[j]) = (x[i] + x[j], x[i] - x[j]);
+        }
     }
 }
 

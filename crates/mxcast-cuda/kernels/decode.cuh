@@ -1,6 +1,7 @@
 // Dequantizing: each element times its block's factor, rounded once.
 #pragma once
 
+#include "hadamard.cuh"
 #include "memory.cuh"
 #include "side.cuh"
 
@@ -13,14 +14,22 @@ struct DecodeArguments {
   u32 aligned;  // whether every thread's elements are whole, and one aligned load
 };
 
+struct RotatedDecodeArguments {
+  DecodeArguments decode;
+  u64 mask;  // the signs of the Hadamard transform
+};
+
 // Most of the bytes are output, so a thread takes the 8 columns that make one 16-byte store, from
 // C::DEPTH neighbouring rows.
 template <class C> struct Decoder {
   using Element = typename C::Element;
   using Output = typename C::Output;
   using Input = MemberSide<C, C::DIRECTION, C::GROUPED>;
-  static constexpr int WIDTH = 8, DEPTH = C::DEPTH, WORDS = WIDTH / Element::PER_WORD;
-  static_assert(DEPTH <= WIDTH && DEPTH % 2 == 0);
+  static constexpr int WIDTH = 8, DEPTH = C::DEPTH;
+  // The elements that this thread takes from one stored line.
+  static constexpr int LENGTH = Input::TRANSPOSED ? DEPTH : WIDTH,
+                       WORDS = LENGTH / Element::PER_WORD;
+  static_assert(LENGTH % Element::PER_WORD == 0 && DEPTH % 2 == 0);
 
   const DecodeArguments& arguments;
   const Member& member;
@@ -36,8 +45,8 @@ template <class C> struct Decoder {
     u32 lines = Input::TRANSPOSED ? member.cols : member.rows,
         length = Input::TRANSPOSED ? member.rows : member.cols;
     UNROLL for (int k = 0; k < CODE_LINES; ++k) {
-      load<ALIGNED, WIDTH>(codes[k], input.data(outer + k, inner), inner,
-                           outer + k < lines ? length - inner : 0);
+      load<ALIGNED, LENGTH>(codes[k], input.data(outer + k, inner), inner,
+                            outer + k < lines ? length - inner : 0);
     }
   }
 
@@ -79,6 +88,39 @@ template <class C> struct Decoder {
             count * Output::BYTES);
     }
   }
+
+  // The same for a rotated copy, where the thread has one whole block of each column. A block's
+  // elements share their factor, so they are rotated back before they meet it.
+  INLINE void run(const Hadamard& hadamard) const {
+    static_assert(Input::TRANSPOSED && DEPTH == RUN && C::BLOCK == RUN);
+    u32 codes[WIDTH][WORDS];
+    float factors[WIDTH];
+    if (arguments.aligned) load_codes<true>(codes);
+    else load_codes<false>(codes);
+    load_factors(factors);
+    // Columns are packed as soon as they fill a word, which halves the registers of 16-bit output.
+    Run<Output, WIDTH> rows[DEPTH];
+    UNROLL for (int word = 0; word < WIDTH / Output::PER_WORD; ++word) {
+      float values[DEPTH][Output::PER_WORD];
+      UNROLL for (int part = 0; part < Output::PER_WORD; ++part) {
+        int i = word * Output::PER_WORD + part;
+        float elements[RUN];
+        UNROLL for (int k = 0; k < RUN; ++k) {
+          elements[k] = Element::get(codes[i][k / Element::PER_WORD], k % Element::PER_WORD);
+        }
+        hadamard.undo(elements);
+        UNROLL for (int k = 0; k < RUN; ++k) {
+          values[k][part] = ptx::multiply(elements[k], factors[i]);
+        }
+      }
+      UNROLL for (int k = 0; k < DEPTH; ++k) rows[k].word[word] = Output::pack(values[k]);
+    }
+    UNROLL for (int k = 0; k < DEPTH; ++k) {
+      u64 first = member.first_element + u64(row + k) * member.cols + col;
+      int count = row + k < member.rows ? min(member.cols - col, u32(WIDTH)) : 0;
+      store(arguments.output + first * Output::BYTES, rows[k].word, count * Output::BYTES);
+    }
+  }
 };
 
 // For the rows of a lone matrix.
@@ -94,8 +136,9 @@ template <class C> INLINE void decode_rows(const DecodeArguments& arguments) {
   if (inside) decoder.run();
 }
 
-// For columns and groups.
-template <class C> INLINE void decode_tiles(const DecodeArguments& arguments) {
+// For columns and groups. `hadamard` is the transform of a rotated copy, or else nothing.
+template <class C, class... Transform>
+INLINE void decode_tiles(const DecodeArguments& arguments, const Transform&... hadamard) {
   constexpr u32 WIDTH = Decoder<C>::WIDTH, ACROSS = C::TILE_COLS / WIDTH;
   static_assert(C::TILE_ROWS * ACROSS == C::THREADS * C::DEPTH);
   ptx::wait_for_predecessor();
@@ -105,5 +148,9 @@ template <class C> INLINE void decode_tiles(const DecodeArguments& arguments) {
   u32 col = tile.col + threadIdx.x % ACROSS * WIDTH;
   if (row >= tile.member.rows || col >= tile.member.cols) return;
   const typename Decoder<C>::Input input(arguments.side, arguments.extent, tile.member);
-  Decoder<C>{arguments, tile.member, input, row, col}.run();
+  Decoder<C>{arguments, tile.member, input, row, col}.run(hadamard...);
+}
+
+template <class C> INLINE void decode_rotated(const RotatedDecodeArguments& arguments) {
+  decode_tiles<C>(arguments.decode, Hadamard(HadamardSigns{nullptr, arguments.mask}));
 }

@@ -37,6 +37,12 @@ struct Hadamard {
     return largest;
   }
 
+  // The inverse, for the elements of one FP4 block. Their sums are exact, and no result is -0.
+  INLINE void undo(float (&y)[RUN]) const {
+    plain_butterflies<1, RUN>(y);
+    UNROLL for (int i = 0; i < RUN; ++i) y[i] = fmaf(y[i], weight[i], 0);
+  }
+
  private:
   // Those of width 1, 2, 4 and 8, as far as they are below END. The products are exact, so fusing
   // them changes nothing.
@@ -46,7 +52,12 @@ struct Hadamard {
       y[i] = fmaf(x[i + 1], weight[i + 1], first);
       y[i + 1] = fmaf(x[i + 1], -weight[i + 1], first);
     }
-    UNROLL for (int width = 2; width < END; width *= 2) {
+    plain_butterflies<2, END>(y);
+  }
+
+  // Those whose width is from FIRST on and below END, with no weights.
+  template <int FIRST, int END> static INLINE void plain_butterflies(float (&y)[RUN]) {
+    UNROLL for (int width = FIRST; width < END; width *= 2) {
       UNROLL for (int i = 0; i < RUN; ++i) {
         if (i & width) continue;
         float a = y[i], b = y[i | width];

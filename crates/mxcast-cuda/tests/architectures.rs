@@ -43,6 +43,7 @@ fn decode(format: Format, dtype: Float) -> DecodeConfig {
         direction: Direction::Rowwise,
         swizzle: false,
         row_scaled: false,
+        rotated: false,
         grouped: false,
         dtype,
     }
@@ -94,6 +95,7 @@ fn stages() -> Vec<KernelConfig> {
     };
     let others = [
         KernelConfig::Decode(transposed),
+        KernelConfig::Decode(DecodeConfig { rotated: true, dtype: bf16, ..transposed }),
         KernelConfig::Relayout,
         KernelConfig::SumBias,
         KernelConfig::Clear,

@@ -101,19 +101,30 @@ mod tests {
                     })
                 },
             );
-        let decodes =
-            iproduct!(Format::ALL, ScaleType::ALL, Direction::ALL, BOTH, BOTH, BOTH, Float::ALL)
-                .map(|(&format, &scale_type, &direction, swizzle, row_scaled, grouped, &dtype)| {
-                    KernelConfig::Decode(DecodeConfig {
-                        format,
-                        scale_type,
-                        direction,
-                        swizzle,
-                        row_scaled,
-                        grouped,
-                        dtype,
-                    })
-                });
+        let decodes = iproduct!(
+            Format::ALL,
+            ScaleType::ALL,
+            Direction::ALL,
+            BOTH,
+            BOTH,
+            BOTH,
+            BOTH,
+            Float::ALL
+        )
+        .map(
+            |(&format, &scale_type, &direction, swizzle, row_scaled, rotated, grouped, &dtype)| {
+                KernelConfig::Decode(DecodeConfig {
+                    format,
+                    scale_type,
+                    direction,
+                    swizzle,
+                    row_scaled,
+                    rotated,
+                    grouped,
+                    dtype,
+                })
+            },
+        );
         let storages: Vec<_> = iproduct!(Format::ALL, ScaleType::ALL, BOTH, BOTH)
             .map(|(&format, &scale_type, swizzle, row_scaled)| Storage {
                 format,

@@ -53,8 +53,6 @@ def dequantize(q: Quantized, dtype: Any = None, *, columnwise: bool = False) -> 
         raise ValueError("columnwise is True: q has no columnwise copy")
     copy = (q.data, q.scale, q.amax)
     if columnwise := columnwise or not q.rowwise:
-        if q.hadamard is not None:
-            raise ValueError("hadamard rotated the columnwise copy, so it is not the input")
         amax = q.amax if q.columnwise_amax is None else q.columnwise_amax
         copy = (q.columnwise_data, q.columnwise_scale, amax)
     dtype = q.dtype if dtype is None else dtype
@@ -69,6 +67,7 @@ def dequantize(q: Quantized, dtype: Any = None, *, columnwise: bool = False) -> 
         scale_type=q.scale_type,
         scale_bound=q.scale_bound,
         row_scaled=q.row_scaled,
+        hadamard=q.hadamard if columnwise else None,
     )
 
 

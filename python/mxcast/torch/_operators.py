@@ -98,7 +98,8 @@ def _(
     # PyTorch 2.6 cannot infer this from the annotations.
     schema="(Tensor data, Tensor scale, Tensor? amax, Tensor? group_sizes, str format, "
     "SymInt[] shape, ScalarType dtype, *, bool columnwise=False, bool swizzle=False, "
-    "str? scale_type=None, SymInt? scale_bound=None, bool row_scaled=False) -> Tensor",
+    "str? scale_type=None, SymInt? scale_bound=None, bool row_scaled=False, "
+    "SymInt? hadamard=None) -> Tensor",
 )
 def dequantize(
     data: Tensor,
@@ -114,6 +115,7 @@ def dequantize(
     scale_type: str | None = None,
     scale_bound: int | None = None,
     row_scaled: bool = False,
+    hadamard: int | None = None,
 ) -> Tensor:
     """The values of one copy, rowwise or columnwise."""
     prefix = "columnwise_" if columnwise else ""
@@ -126,6 +128,7 @@ def dequantize(
         scale_type=scale_type,
         scale_bound=scale_bound,
         row_scaled=row_scaled,
+        hadamard=hadamard,
         group_sizes=group_sizes,
         **{name: t if t is None else t.contiguous() for name, t in copy.items()},
     )
@@ -138,11 +141,11 @@ def _(data: Tensor, *arguments: Any, **_: Any) -> Tensor:
     return data.new_empty(shape, dtype=dtype)
 
 
-def _values(q: mxcast.Quantized, dtype: torch.dtype | None = None) -> Tensor:
+def _values(q: mxcast.Quantized) -> Tensor:
     """Dequantizes. Rows that belong to no member of a group become zeros."""
     if q.group_sizes is None:
-        return mxcast.dequantize(q, dtype)
-    out = q._like().new_zeros(q.shape, dtype=dtype or getattr(torch, q.dtype))
+        return mxcast.dequantize(q)
+    out = q._like().new_zeros(q.shape, dtype=getattr(torch, q.dtype))
     return mxcast.dequantize(q, out=out)
 
 
@@ -156,36 +159,7 @@ def fake_quantize(x: Tensor, format: str, *tensors: Tensor, **keywords: Any) -> 
         if name in options:
             raise TypeError(f"{name} is {options[name]!r}: fake_quantize has no such option")
     q = mxcast.quantize(x, format, rowwise=not options.get("columnwise"), **operands, **options)
-    return _values(q) if q.hadamard is None else _rotated_back(q, q.hadamard)
-
-
-_E2M1_ONE, _E2M1_MINUS_ONE, _E4M3_ONE = 0x2, 0xA, 0x38
-
-
-def _rotated_back(q: mxcast.Quantized, mask: int) -> Tensor:
-    """The values of a rotated columnwise copy, with the rotation undone and one rounding.
-
-    The inverse of a rotation is the transform with no signs, followed by the signs of `mask`. Our
-    kernel works in bfloat16, which holds any sum of a block's 16 elements exactly. So it transforms
-    the bare elements, and each result is then multiplied by its sign and its block's factor.
-    """
-
-    def decode(dtype: torch.dtype, **changes: Any) -> Tensor:
-        keywords = {**q._keywords(), "hadamard": None, **changes}
-        return _values(mxcast.Quantized(q.format, q.shape, **keywords), dtype)
-
-    ones = torch.full_like(as_bytes(q.columnwise_scale), _E4M3_ONE)
-    unscaled = {"scale_type": "e4m3", "scale_bound": None, "columnwise_amax": None}
-    sums = mxcast.hadamard_transform(decode(torch.bfloat16, columnwise_scale=ones, **unscaled), 0)
-
-    # A block whose elements are the signs decodes to the signs times its factor.
-    block = sum((_E2M1_MINUS_ONE if mask >> i & 1 else _E2M1_ONE) << 4 * i for i in range(16))
-    block -= block >> 63 << 64  # PyTorch's integers are signed.
-    blocks = sums.new_full((q.columnwise_data.numel() // 8,), block, dtype=torch.int64)
-    signs = blocks.view(torch.uint8).view(q.columnwise_data.shape)
-    factors = decode(torch.float32, columnwise_data=signs)
-    sums = sums.T.contiguous().view(q.shape)
-    return torch.mul(factors, sums, out=sums)
+    return _values(q)
 
 
 @fake_quantize.register_fake

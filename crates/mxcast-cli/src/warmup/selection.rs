@@ -176,7 +176,7 @@ impl Planner {
         let mut arena =
             unsafe { Arena::new(ptr::without_provenance_mut(1 << 40), Device::Cuda(0)) };
         let mut own = Planner::default();
-        // A cast may be legal though it cannot be dequantized.
+        // An illegal cast is refused before it plans any job.
         let _ = sample.run(&mut arena, &mut own);
         self.0.extend(&own.0);
         !own.0.is_empty()

@@ -31,14 +31,23 @@ impl Decode {
 impl Operation for Decode {
     fn describe(&mut self, d: &mut Description) {
         let storage = self.storage();
-        let Self { config, extent, side, range, output } = self;
-        let DecodeConfig { format, scale_type, direction, swizzle, row_scaled, grouped: _, dtype } =
-            *config;
+        let Self { config, extent, side, range, hadamard_mask, output } = self;
+        let DecodeConfig {
+            format,
+            scale_type,
+            direction,
+            swizzle,
+            row_scaled,
+            rotated,
+            grouped: _,
+            dtype,
+        } = *config;
         d.name("dequantize", Some(format), Some(dtype));
         d.directions(direction == Direction::Rowwise, direction == Direction::Columnwise);
         d.flag("swizzle", swizzle);
         d.scale_options(format, scale_type, *range);
         d.flag("row_scaled", row_scaled);
+        d.flag("hadamard", rotated);
         d.require_width(extent.cols);
         let names = Names::of(direction);
         d.side(names, side, &storage, Read);
@@ -46,22 +55,27 @@ impl Operation for Decode {
             d.global_amax(names, &mut side.amax, extent.amax_len(direction, row_scaled));
         }
         d.tensor("out", output, View::matrix(dtype.dtype(), [extent.rows, extent.cols]), Write);
+        if rotated {
+            d.integer("hadamard", (*hadamard_mask).into());
+        }
         d.groups(extent);
     }
 
     fn trials(&self, _: bool) -> Vec<Trial> {
-        let DecodeConfig { format, direction, .. } = self.config;
+        let DecodeConfig { format, direction, rotated, .. } = self.config;
+        let multiple = if rotated { 16 } else { 1 + usize::from(format.transposes(direction)) };
         let (names, element) = (Names::of(direction), format.element());
         let amax = |random: u32| 0.3 + (random % 1000) as f32 * 0.037;
         let finite =
             |code: u8| (code & element.sign) | (code & !element.sign).min(element.largest_code);
         let trial = |[rows, cols]: [usize; 2]| {
-            let rows = rows.next_multiple_of(1 + usize::from(format.transposes(direction)));
+            let rows = rows.next_multiple_of(multiple);
             let division = Division::new(&self.extent, [rows, cols]);
             let random = |salt: u32, index: usize| mix((index + rows) as u32 * 4 + salt) >> 8;
             let mut job = Self { extent: division.extent, ..*self };
             job.side.scales.layout = job.storage().padded(&job.side.scales);
             job.side.amax.value = amax(random(0, 0));
+            job.hadamard_mask = random(3, 0) as u16;
             let mut trial = Trial::divided(Job::Decode(job), division);
             trial.fill_floats(names.amax, |_, index| amax(random(0, index)));
             trial.fill_bytes(names.scale, |index| self.random_scale(random(1, index)));

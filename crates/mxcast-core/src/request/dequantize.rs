@@ -2,12 +2,15 @@
 
 use super::buffers::scale_layout;
 use super::operands::{Access, Operands, float_of, required};
+use super::unquantized::check_whole_runs;
 use super::{Buffers, Groups, Request};
 use crate::config::DecodeConfig;
 use crate::job::{Decode, Job, Plan, Relayout, Scales, Stage};
-use crate::{Checked, Direction, Recipe, Refusal, Tensor};
+use crate::{Checked, Direction, Recipe, Tensor};
 
 /// Turns a quantized tensor back into values, from its rowwise copy if the recipe has one.
+///
+/// A columnwise copy that went through the Hadamard transform is rotated back.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Dequantize<'a> {
@@ -32,16 +35,16 @@ impl<'a> Request<'a> for Dequantize<'a> {
     fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { input, recipe, output, .. } = self;
         recipe.check_storage()?;
-        if !recipe.rowwise && recipe.hadamard.is_some() {
-            let reason = "the only copy is rotated, so dequantizing would not give the input back";
-            return Err(Refusal::conflict("hadamard", "rowwise=false", reason));
-        }
         let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
         let dtype = float_of("out", output)?;
         let (rows, cols) = output.matrix();
         let operands = &mut Operands::new();
         let values = operands.claim("out", output, Access::Write)?;
         let extent = Groups::extent(&self.groups, rows, cols, operands)?;
+        let hadamard = recipe.hadamard.filter(|_| direction == Direction::Columnwise);
+        if hadamard.is_some() {
+            check_whole_runs("out", output, &extent)?;
+        }
         let mut side = input.side(recipe, direction, &extent, Access::Read, operands)?;
         if recipe.format.has_tensor_scale() {
             let columnwise_amax = input.columnwise_amax.filter(|_| !recipe.rowwise);
@@ -62,14 +65,14 @@ impl<'a> Request<'a> for Dequantize<'a> {
             direction,
             swizzle: recipe.swizzle,
             row_scaled: recipe.row_scaled,
+            rotated: hadamard.is_some(),
             grouped: self.groups.is_some(),
             dtype,
         };
         if !extent.is_empty() {
-            plan.set(
-                Stage::Main,
-                Job::Decode(Decode { config, extent, side, range: recipe.range(), output: values }),
-            );
+            let (range, hadamard_mask) = (recipe.range(), hadamard.unwrap_or(0));
+            let decode = Decode { config, extent, side, range, hadamard_mask, output: values };
+            plan.set(Stage::Main, Job::Decode(decode));
         }
         plan.place(operands.device())
     }

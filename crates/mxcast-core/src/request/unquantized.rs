@@ -2,6 +2,7 @@
 
 use super::operands::{Access, Operands, float_of};
 use super::{Buffers, DBias, Input, Request, has_input};
+use crate::groups::Extent;
 use crate::job::{Clear, Job, Pass, Plan, Sink, Source, Stage};
 use crate::{Checked, DType, Direction, Float, Refusal, Tensor};
 
@@ -203,9 +204,14 @@ pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Checked {
     if source.dtype != Float::BF16 {
         return Err(Refusal::dtype("x", source.dtype, "hadamard needs bfloat16"));
     }
-    if let Some(rows) = source.extent.member_rows().filter(|rows| !rows.is_multiple_of(16)) {
+    check_whole_runs("x", x, &source.extent)
+}
+
+/// The transform takes 16 rows at a time.
+pub(super) fn check_whole_runs(name: &'static str, values: &Tensor, extent: &Extent) -> Checked {
+    if let Some(rows) = extent.member_rows().filter(|rows| !rows.is_multiple_of(16)) {
         let rule = format_args!("hadamard needs a multiple of 16 rows, not {rows}");
-        return Err(Refusal::shape("x", x.shape(), rule));
+        return Err(Refusal::shape(name, values.shape(), rule));
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ const WIDTH: u32 = 8;
 
 arguments! {
     DecodeArguments { extent: Extent, side: Side, output: Address, raster: Raster, inverse_range: f32, aligned: u32 }
+    RotatedDecodeArguments { decode: DecodeArguments, mask: u64 }
 }
 
 /// The launch shape of a dequantize. It was measured on an H100.
@@ -36,6 +37,8 @@ impl DecodeShape {
             Direction::Rowwise if !config.format.packs_pairs() => {
                 (Walk::Tiles { rows: 64, cols: 128 }, 4)
             }
+            // A rotation is undone on whole blocks. This shape was not measured against others.
+            _ if config.rotated => (Walk::Tiles { rows: 128, cols: 128 }, 16),
             // Transposed FP4 needs 8 rows to fill a word.
             _ => (Walk::Tiles { rows: 128, cols: 128 }, 8),
         };
@@ -49,7 +52,12 @@ pub(super) fn stub(config: &DecodeConfig) -> Stub {
     let shape = DecodeShape::of(config);
     let (threads, depth, (walk, sizes)) =
         (shape.walk.threads(WIDTH * shape.depth), shape.depth, shape.walk.source());
-    let (name, entry) = (format!("{config:?}"), format!("decode_{walk}<Config>"));
+    let name = format!("{config:?}");
+    let stub = if config.rotated {
+        Stub::new::<RotatedDecodeArguments>(name, "decode", "decode_rotated<Config>", threads)
+    } else {
+        Stub::new::<DecodeArguments>(name, "decode", format!("decode_{walk}<Config>"), threads)
+    };
     Stub {
         definitions: format!(
             "struct Config {{
@@ -60,7 +68,7 @@ pub(super) fn stub(config: &DecodeConfig) -> Stub {
   static constexpr int THREADS = {threads}, DEPTH = {depth}, {sizes};
 }};"
         ),
-        ..Stub::new::<DecodeArguments>(name, "decode", entry, threads)
+        ..stub
     }
 }
 
@@ -78,10 +86,10 @@ pub(super) fn launch(
             Grid::of_rows(whole, height, whole.cols.div_ceil(WIDTH as usize), threads)
         }
     };
-    // Sizes that vary are multiples of 128.
-    let length = match format.transposes(job.config.direction) {
-        true => whole.member_rows().unwrap_or(0),
-        false => extent.cols as usize,
+    // The length of a stored line, and a thread's share of it. Sizes that vary are multiples of 128.
+    let (length, share) = match format.transposes(job.config.direction) {
+        true => (whole.member_rows().unwrap_or(0), shape.depth as usize),
+        false => (extent.cols as usize, WIDTH as usize),
     };
     let arguments = DecodeArguments {
         extent,
@@ -89,9 +97,13 @@ pub(super) fn launch(
         output: address(job.output),
         raster,
         inverse_range: 1.0 / job.range,
-        aligned: (length.is_multiple_of(WIDTH as usize)
-            && job.side.data.addr().is_multiple_of(format.data_bytes(WIDTH as usize)))
+        aligned: (length.is_multiple_of(share)
+            && job.side.data.addr().is_multiple_of(format.data_bytes(share)))
         .into(),
     };
+    if job.config.rotated {
+        let mask = job.hadamard_mask.into();
+        return queue.launch(kernel, blocks, &RotatedDecodeArguments { decode: arguments, mask });
+    }
     queue.launch(kernel, blocks, &arguments)
 }

@@ -44,7 +44,8 @@ fn dequantize(source: Source, recipe: Recipe, mut parts: Vec<Buffer>) -> Case {
 fn variations(kind: &Source, recipe: Recipe) -> Vec<Case> {
     let choose = &mut Chooser::new(format!("{kind}{recipe:?}"));
     let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
-    let multiples = direction.orient(1, if recipe.format.packs_pairs() { 2 } else { 1 });
+    let pairs = if recipe.format.packs_pairs() { 2 } else { 1 };
+    let multiples = direction.orient(1, if recipe.hadamard.is_some() { 16 } else { pairs });
     let case = |source: Source| {
         let scales = scale_buffer(&source, &recipe, direction, choose.one(ScaleShape::ALL));
         let parts = [data_buffer(&source, &recipe, direction), scales];
@@ -81,6 +82,18 @@ tests! { options:
     e5m2(Mxfp8E5m2);
     nvfp4(Nvfp4);
     mxfp4(Mxfp4);
+}
+
+#[test]
+fn rotated_back() {
+    let kinds = pairwise(|choose| {
+        let mut recipe = recipe(Nvfp4, crate::COLUMNWISE, choose.flag());
+        recipe.scale_type = choose.one(&[None, Some(ScaleType::UE5M3)]);
+        recipe.hadamard = Some(choose.one(&[Recipe::HADAMARD_MASK, 0x2817]));
+        recipe.row_scaled = choose.flag();
+        Some((Source::kind(choose.one(Float::ALL), choose.flag()), recipe))
+    });
+    check(kinds.iter().flat_map(|(kind, recipe)| variations(kind, *recipe)));
 }
 
 /// Row `r` has every data byte under the scale byte `r`: each once, or each for a whole block.
