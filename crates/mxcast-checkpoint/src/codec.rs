@@ -2,9 +2,13 @@
 //!
 //! Rows are whole blocks and scales are not padded, so a run of blocks may be cut into any rows.
 
+use std::ops::Range;
+
 use mxcast::{Amax, AmaxValue, Buffers, Dequantize, Format, Quantize, Recipe, Stream, Tensor};
 use mxcast_core::reference::block::TensorScale;
 
+use crate::read::Stored;
+use crate::scheme::GlobalScale;
 use crate::{Distortion, Result};
 
 /// Folds a run of blocks into many short rows, which the CPU casts side by side.
@@ -14,7 +18,7 @@ fn fold(len: usize) -> [usize; 2] {
 }
 
 /// What a loader divides NVFP4 weights by: the very factor that the cast multiplied them by.
-pub fn global_scale(recipe: &Recipe, amax: f32) -> f32 {
+pub fn gain(recipe: &Recipe, amax: f32) -> f32 {
     TensorScale::new(amax, recipe.range()).gain
 }
 
@@ -28,11 +32,23 @@ pub struct Codes {
 
 impl Codes {
     /// Makes room for `len` elements, and gives the shapes of the data and the scales.
-    pub fn resize(&mut self, format: Format, len: usize) -> [[usize; 2]; 2] {
+    fn resize(&mut self, format: Format, len: usize) -> [[usize; 2]; 2] {
         self.data.resize(format.data_bytes(len), 0);
         self.scales.resize(len / format.block_size(), 0);
         let [rows, cols] = fold(len);
         [[rows, format.data_bytes(cols)], [rows, cols / format.block_size()]]
+    }
+
+    /// Reads a range of elements from the tensors of data and scales that hold them.
+    pub fn read(
+        &mut self,
+        format: Format,
+        [data, scales]: [&Stored; 2],
+        range: Range<usize>,
+    ) -> Result<()> {
+        self.resize(format, range.len());
+        data.read(format.data_bytes(range.start), &mut self.data)?;
+        scales.read(range.start / format.block_size(), &mut self.scales)
     }
 
     /// Casts `values`. NVFP4 takes the `amax` of the whole tensor and its siblings.
@@ -51,14 +67,18 @@ impl Codes {
         &mut self,
         original: &[f32],
         format: Format,
-        global_scale: Option<f32>,
+        global_scale: Option<GlobalScale>,
     ) -> Result<Distortion> {
         let (shape, shapes) = (fold(original.len()), self.resize(format, original.len()));
         self.decoded.resize(original.len(), 0.0);
         let input = buffers(&mut self.data, &mut self.scales, &shapes)?;
         let output = Tensor::new_mut(&mut self.decoded, &shape)?;
         mxcast::run(&Dequantize::new(input, format, output), Stream::DEFAULT)?;
-        Ok(Distortion::between(original, &self.decoded, global_scale.map_or(1.0, f32::recip)))
+        Ok(Distortion::between(
+            original,
+            &self.decoded,
+            global_scale.map_or(1.0, GlobalScale::factor),
+        ))
     }
 }
 

@@ -56,6 +56,11 @@ impl Distortion {
         self.signal.is_finite()
     }
 
+    /// Whether every original weight was zero.
+    pub(crate) fn original_is_zero(&self) -> bool {
+        self.signal == 0.0
+    }
+
     /// Whether the relative error is above `limit`, or not a number.
     pub(crate) fn exceeds(&self, limit: f64) -> bool {
         self.relative().is_nan() || self.relative() > limit

@@ -1,85 +1,172 @@
-//! How compressed-tensors stores and declares each format.
+//! How each layout of checkpoints stores and declares each format.
+
+use std::fmt;
 
 use mxcast::Format;
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
-/// The `quant_method` of these checkpoints.
-pub const METHOD: &str = "compressed-tensors";
-
-// The last part of a tensor's name, after that of its module.
-pub const WEIGHT: &str = "weight";
-pub const PACKED: &str = "weight_packed";
-pub const SCALE: &str = "weight_scale";
-pub const GLOBAL_SCALE: &str = "weight_global_scale";
-pub const INPUT_SCALE: &str = "input_global_scale";
-
-/// One format in a checkpoint.
-#[derive(Debug, PartialEq)]
-pub struct Scheme {
-    pub format: Format,
-    /// The config's `format`.
-    pub label: &'static str,
-    /// The tensor that holds the elements.
-    pub data: &'static str,
-    pub data_dtype: Dtype,
-    pub scale_dtype: Dtype,
-    /// A relative error that rounding does not explain: about three times the usual one.
-    pub error_limit: f64,
+/// A convention for the names of quantized tensors, and for the config that describes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// That of vLLM's own tools, which transformers and SGLang read too.
+    CompressedTensors,
+    /// That of TensorRT-LLM and of NVIDIA's releases.
+    ModelOpt,
+    /// gpt-oss's own, in which stacked experts are MXFP4 and nothing else is quantized.
+    GptOss,
 }
 
-pub const SCHEMES: &[Scheme] = &[
-    Scheme {
-        format: Format::Nvfp4,
-        label: "nvfp4-pack-quantized",
-        data: PACKED,
-        data_dtype: Dtype::U8,
-        scale_dtype: Dtype::F8_E4M3,
-        error_limit: 0.3,
-    },
-    Scheme {
-        format: Format::Mxfp8,
-        label: "mxfp8-quantized",
-        data: WEIGHT,
-        data_dtype: Dtype::F8_E4M3,
-        scale_dtype: Dtype::U8,
-        error_limit: 0.1,
-    },
-    Scheme {
-        format: Format::Mxfp4,
-        label: "mxfp4-pack-quantized",
-        data: PACKED,
-        data_dtype: Dtype::U8,
-        scale_dtype: Dtype::U8,
-        error_limit: 0.35,
-    },
-];
+impl Layout {
+    /// The name that users write and read.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::CompressedTensors => "compressed-tensors",
+            Self::ModelOpt => "modelopt",
+            Self::GptOss => "gpt-oss",
+        }
+    }
+
+    /// The config's `quant_method`.
+    pub(crate) fn method(self) -> &'static str {
+        if self == Self::GptOss { "mxfp4" } else { self.name() }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// NVFP4's scale of a whole matrix. Layouts differ in whether they store it or its reciprocal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GlobalScale {
+    pub value: f32,
+    pub divides: bool,
+}
+
+impl GlobalScale {
+    pub fn apply(self, value: f32) -> f32 {
+        if self.divides { value / self.value } else { value * self.value }
+    }
+
+    /// What decoded blocks are multiplied by.
+    pub fn factor(self) -> f32 {
+        self.apply(1.0)
+    }
+
+    /// The same scale, as `scheme` stores it.
+    pub fn stored_by(self, scheme: &Scheme) -> Self {
+        let divides = scheme.global_scale_divides();
+        Self {
+            value: if divides == self.divides { self.value } else { self.value.recip() },
+            divides,
+        }
+    }
+}
+
+/// One format in one layout. The names of a module's tensors are its own plus these endings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scheme {
+    pub layout: Layout,
+    pub format: Format,
+}
+
+pub const FORMATS: [Format; 3] = [Format::Nvfp4, Format::Mxfp8, Format::Mxfp4];
 
 impl Scheme {
+    pub fn data(&self) -> &'static str {
+        match self.layout {
+            Layout::CompressedTensors if self.format.packs_pairs() => ".weight_packed",
+            Layout::GptOss => "_blocks",
+            _ => ".weight",
+        }
+    }
+
+    pub fn scale(&self) -> &'static str {
+        if self.layout == Layout::GptOss { "_scales" } else { ".weight_scale" }
+    }
+
+    /// The global scale of the weights, then that of quantized activations. Only NVFP4 has them.
+    pub fn global_scales(&self) -> [&'static str; 2] {
+        match self.layout {
+            Layout::ModelOpt => [".weight_scale_2", ".input_scale"],
+            _ => [".weight_global_scale", ".input_global_scale"],
+        }
+    }
+
     pub fn has_global_scale(&self) -> bool {
         self.format.has_tensor_scale()
     }
 
-    /// The config's description of the weights.
-    fn weights(&self) -> Value {
-        let (strategy, scale_dtype) = match self.has_global_scale() {
-            true => ("tensor_group", "torch.float8_e4m3fn"),
-            false => ("group", "torch.uint8"),
+    pub fn global_scale_divides(&self) -> bool {
+        self.layout != Layout::ModelOpt
+    }
+
+    pub fn global_scale_shape(&self) -> &'static [usize] {
+        if self.layout == Layout::ModelOpt { &[] } else { &[1] }
+    }
+
+    pub fn data_dtype(&self) -> Dtype {
+        if self.format.packs_pairs() { Dtype::U8 } else { Dtype::F8_E4M3 }
+    }
+
+    pub fn scale_dtype(&self) -> Dtype {
+        if self.has_global_scale() { Dtype::F8_E4M3 } else { Dtype::U8 }
+    }
+
+    /// The shape of the elements whose scales have this shape.
+    pub fn data_shape(&self, scales: &[usize]) -> Vec<usize> {
+        let block_bytes = self.format.data_bytes(self.format.block_size());
+        match scales.split_last() {
+            Some((blocks, outer)) if self.layout != Layout::GptOss => {
+                [outer, &[blocks * block_bytes]].concat()
+            }
+            _ => [scales, &[block_bytes]].concat(),
+        }
+    }
+
+    /// A relative error that rounding does not explain: about three times the usual one.
+    pub fn error_limit(&self) -> f64 {
+        match self.format {
+            Format::Nvfp4 => 0.3,
+            Format::Mxfp4 => 0.35,
+            _ => 0.1,
+        }
+    }
+
+    /// The format's name in a config: compressed-tensors' `format`, or ModelOpt's `quant_algo`.
+    pub fn label(&self) -> &'static str {
+        let [compressed_tensors, modelopt] = match self.format {
+            Format::Nvfp4 => ["nvfp4-pack-quantized", "W4A16_NVFP4"],
+            Format::Mxfp4 => ["mxfp4-pack-quantized", "MXFP4"],
+            _ => ["mxfp8-quantized", "MXFP8"],
         };
-        json!({
+        if self.layout == Layout::ModelOpt { modelopt } else { compressed_tensors }
+    }
+
+    /// A config's description of the weights.
+    pub fn weights(&self) -> Value {
+        let mut weights = json!({
             "type": "float",
             "num_bits": self.format.element_bits(),
             "group_size": self.format.block_size(),
-            "strategy": strategy,
-            "symmetric": true,
-            "dynamic": false,
-            "scale_dtype": scale_dtype,
-        })
+        });
+        if self.layout == Layout::CompressedTensors {
+            let two_level = self.has_global_scale();
+            weights["strategy"] = json!(if two_level { "tensor_group" } else { "group" });
+            weights["symmetric"] = json!(true);
+            weights["scale_dtype"] =
+                json!(if two_level { "torch.float8_e4m3fn" } else { "torch.uint8" });
+        }
+        weights["dynamic"] = json!(false);
+        weights
     }
 
     /// The scheme that a config's description of weights stands for.
-    pub fn described_by(weights: &Value) -> Option<&'static Self> {
-        SCHEMES.iter().find(|scheme| {
+    pub fn described_by(layout: Layout, weights: &Value) -> Option<Self> {
+        FORMATS.into_iter().map(|format| Self { layout, format }).find(|scheme| {
             let own = scheme.weights();
             ["type", "num_bits", "group_size"].iter().all(|key| own[key] == weights[key])
         })
@@ -92,23 +179,5 @@ impl Scheme {
         keys.filter(|key| !weights[key].is_null() && weights[key] != own[key])
             .map(|key| (key, own[key].clone()))
             .collect()
-    }
-
-    /// The `quantization_config` of a checkpoint whose activations are not quantized.
-    pub fn quantization_config(&self, ignore: &[String]) -> Value {
-        json!({
-            "quant_method": METHOD,
-            "format": self.label,
-            "quantization_status": "compressed",
-            "config_groups": {"group_0": {
-                "targets": ["Linear"],
-                "format": self.label,
-                "weights": self.weights(),
-                "input_activations": null,
-                "output_activations": null,
-            }},
-            "kv_cache_scheme": null,
-            "ignore": ignore,
-        })
     }
 }

@@ -1,6 +1,6 @@
 //! `mxcast check`: finds the faults in a quantized checkpoint.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use mxcast_checkpoint::Verdict;
 
-use crate::report::{self, Bar, count};
+use crate::report::{self, Bar, count, plain};
 
-/// Validate a compressed-tensors checkpoint in NVFP4, MXFP8 or MXFP4
+/// Validate a checkpoint in NVFP4, MXFP8 or MXFP4: compressed-tensors, ModelOpt or gpt-oss
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 1 if the checkpoint has a fault or cannot be read.")]
 pub struct Args {
@@ -31,15 +31,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         mxcast_checkpoint::check(&args.folder, args.against.as_deref(), &|done, total| {
             bar.show(done, total);
             ControlFlow::Continue(())
-        })?;
+        })
+        .map_err(report::failure)?;
     drop(bar);
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    match args.json {
-        true => report::json(&mut out, &verdict)?,
-        false => describe(&mut out, args, &verdict)?,
-    }
-    out.flush()?;
+    report::print(|out| match args.json {
+        true => report::json(out, &verdict),
+        false => describe(out, args, &verdict),
+    })?;
     report::warn(&verdict.warnings);
     Ok(if verdict.faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -51,7 +50,10 @@ fn describe(out: &mut impl Write, args: &Args, verdict: &Verdict) -> io::Result<
         report::errors(out, error, &verdict.quantized)?;
         writeln!(out)?;
     }
-    verdict.faults.iter().try_for_each(|fault| writeln!(out, "fault: {fault}"))?;
+    verdict
+        .faults
+        .iter()
+        .try_for_each(|fault| writeln!(out, "fault: {}", plain(&fault.to_string())))?;
     let faults = match verdict.faults.len() {
         0 => "no faults".to_owned(),
         number => count(number, "fault"),

@@ -10,7 +10,7 @@ mod report;
 mod sample;
 mod warmup;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         // A reader that has seen enough, such as `head`, needs no message.
         let kind = error.downcast_ref().map(io::Error::kind);
         if kind != Some(io::ErrorKind::BrokenPipe) {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {error:#}");
         }
         ExitCode::FAILURE
     })

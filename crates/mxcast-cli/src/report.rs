@@ -1,7 +1,8 @@
 //! What `convert` and `check` both show: progress, counts, errors, and JSON.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mxcast_checkpoint::{Distortion, Layer};
@@ -9,6 +10,9 @@ use serde::Serialize;
 
 /// How many of the layers with the largest error are shown.
 const WORST: usize = 5;
+
+/// A longer name does not widen its column.
+const MAX_WIDTH: usize = 120;
 
 /// A bar on standard error, if that is a terminal. It vanishes when dropped.
 pub struct Bar(ProgressBar);
@@ -26,6 +30,30 @@ impl Bar {
             self.0.set_length(total);
         }
         self.0.set_position(done);
+    }
+}
+
+/// Text from a model's files, with its control characters escaped so that no terminal obeys them.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    // The other ranges end lines, or change the direction of writing.
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let escape =
+        |c: char| if is_control(c) { c.escape_default().to_string() } else { c.to_string() };
+    if text.contains(is_control) { text.chars().map(escape).collect() } else { text.into() }
+}
+
+/// An error of a conversion or a check, whose message may quote the model's files.
+pub fn failure(error: mxcast_checkpoint::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}", plain(&error.to_string()))
+}
+
+/// Writes to standard output. The work is done by then, so a reader that has left changes nothing.
+pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
     }
 }
 
@@ -49,10 +77,10 @@ pub fn layers<'a>(
     out: &mut impl Write,
     layers: impl Iterator<Item = &'a Layer> + Clone,
 ) -> io::Result<()> {
-    let width = layers.clone().map(|layer| layer.name.len()).max().unwrap_or(0);
+    let width = layers.clone().map(|layer| layer.name.len()).max().unwrap_or(0).min(MAX_WIDTH);
     for Layer { name, shape, error, .. } in layers {
         let error = error.map_or(String::new(), |error| format!("  {}", describe(error)));
-        writeln!(out, "  {name:width$}  {:>13}{error}", Shape(shape))?;
+        writeln!(out, "  {:width$}  {:>13}{error}", plain(name), Shape(shape))?;
     }
     Ok(())
 }
@@ -76,5 +104,5 @@ pub fn json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
 
 /// Warnings go to standard error, so that they are seen when the report is not.
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let _ = warnings.iter().try_for_each(|text| writeln!(io::stderr(), "warning: {}", plain(text)));
 }

@@ -1,9 +1,10 @@
 //! Mixtures of experts, and the splitting of 3-D expert tensors into ordinary linear layers.
 
+use mxcast_layers::Hints;
+
 use crate::Result;
 use crate::error::refuse;
-use crate::read::{Source, Stored, Weight};
-use crate::scheme::WEIGHT;
+use crate::read::{Source, Tensor, Weight};
 
 const GATE_UP: &str = "gate_up_proj";
 const DOWN: &str = "down_proj";
@@ -11,7 +12,7 @@ const PROJECTIONS: [&str; 4] = [GATE_UP, "gate_proj", "up_proj", DOWN];
 
 /// How a family lays out its stacked experts.
 #[derive(Clone, Copy, PartialEq)]
-enum Layout {
+enum Orientation {
     /// `[experts, out, in]`, with the gate's rows before the up projection's.
     Linear,
     /// `[experts, in, out]`, with the gate's columns first.
@@ -20,31 +21,41 @@ enum Layout {
     Interleaved,
 }
 
-/// The layouts that each model type is known to be saved in. A name stands for its `_text` too.
+/// The orientations that each model type is known to be saved in.
 #[rustfmt::skip]
-const FAMILIES: &[(&[Layout], &[&str])] = &[
-    (&[Layout::Linear], &[
+const FAMILIES: &[(&[Orientation], &[&str])] = &[
+    (&[Orientation::Linear], &[
         "mixtral", "olmoe", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe", "deepseek_v2",
         "deepseek_v3", "glm4_moe", "nemotron_h",
     ]),
-    (&[Layout::Transposed], &["llama4"]),
-    (&[Layout::Linear, Layout::Transposed], &["qwen3_vl_moe"]),
-    (&[Layout::Interleaved], &["gpt_oss"]),
+    (&[Orientation::Transposed], &["llama4"]),
+    (&[Orientation::Linear, Orientation::Transposed], &["qwen3_vl_moe"]),
+    (&[Orientation::Interleaved], &["gpt_oss"]),
 ];
 
-/// The module that holds all experts of a layer, if `module` is within one of them.
-pub fn bank_of(module: &str) -> Option<&str> {
-    let (parent, rest) = module.rsplit_once(".experts.")?;
-    rest.split('.').next()?.parse::<usize>().ok()?;
-    Some(&module[..parent.len() + ".experts".len()])
+/// Where loaders keep the experts, if a tensor looks like a stack of them in any form.
+pub fn loaders_bank(name: &str, shape: &[usize]) -> Option<String> {
+    let (parent, leaf) = name.strip_suffix(".weight").unwrap_or(name).rsplit_once('.')?;
+    let is_stack = matches!(*shape, [experts, rows, cols] if experts > 1 && rows.min(cols) >= 16);
+    match parent.find(".experts") {
+        // DBRX keeps all experts in one matrix.
+        Some(start) if is_stack || (shape.len() == 2 && parent.ends_with(".experts.mlp")) => {
+            Some(format!("{}.experts", &parent[..start]))
+        }
+        None if is_stack && (parent.contains("moe") || leaf.ends_with("_linear")) => {
+            Some(format!("{parent}.experts"))
+        }
+        _ => (is_stack && name.contains("expert")).then(|| parent.to_owned()),
+    }
 }
 
 /// A tensor that holds one projection, or its bias, for all experts of a layer.
 pub struct Stack<'a> {
-    tensor: &'a Stored,
+    pub tensor: &'a Tensor<'a>,
+    whole: Weight<'a>,
     /// The module that holds the experts.
     pub bank: &'a str,
-    projection: &'a str,
+    pub projection: &'a str,
     pub is_bias: bool,
 }
 
@@ -55,16 +66,15 @@ pub struct Slice<'a> {
 }
 
 impl<'a> Stack<'a> {
-    pub fn of(tensor: &'a Stored) -> Option<Self> {
+    pub fn of(tensor: &'a Tensor<'a>) -> Option<Self> {
         let bias = ["_bias", ".bias"].iter().find_map(|end| tensor.name.strip_suffix(end));
         let name = bias.or(tensor.name.strip_suffix(".weight")).unwrap_or(&tensor.name);
-        let (bank, projection) = name.rsplit_once('.')?;
+        let ((bank, projection), whole) = (name.rsplit_once('.')?, tensor.values?);
         let is_stack = bank.ends_with(".experts")
             && PROJECTIONS.contains(&projection)
             && tensor.shape.len() == if bias.is_some() { 2 } else { 3 }
-            && (tensor.float().is_some() || tensor.is_fp8())
-            && tensor.bytes > 0;
-        is_stack.then_some(Self { tensor, bank, projection, is_bias: bias.is_some() })
+            && whole.len() > 0;
+        is_stack.then_some(Self { tensor, whole, bank, projection, is_bias: bias.is_some() })
     }
 
     /// The linear layers in the stack, gate before up.
@@ -82,37 +92,42 @@ impl<'a> Stack<'a> {
         })
     }
 
-    pub fn split(&self, source: &'a Source) -> Result<Vec<Slice<'a>>> {
-        let Some(whole) = source.weight(self.tensor)? else { return Ok(Vec::new()) };
-        let (layout, parts) = (self.layout(source)?, self.leaves().len());
-        // The outputs and inputs of an expert, and the steps between them.
-        let ([outputs, inputs], [output_step, input_step]) = match self.tensor.shape[1..] {
-            [outputs, inputs] if layout == Layout::Linear => ([outputs, inputs], [inputs, 1]),
-            [inputs, outputs] => ([outputs, inputs], [1, outputs]),
-            _ => ([self.tensor.shape[1], 1], [1, 1]),
+    /// All experts' weights, as `[experts, out, in]`.
+    pub fn as_linear(&self, source: &Source, hints: &Hints) -> Result<Weight<'a>> {
+        let is_linear = self.orientation(source, hints)? == Orientation::Linear;
+        Ok(if is_linear { self.whole } else { self.whole.transposed() })
+    }
+
+    pub fn split(&self, source: &Source, hints: &Hints) -> Result<Vec<Slice<'a>>> {
+        let (orientation, parts) = (self.orientation(source, hints)?, self.leaves().len());
+        let expert = |index| match orientation {
+            _ if self.is_bias => self.whole.rows(index, 1, 1).transposed(),
+            Orientation::Linear => self.whole.matrix(index),
+            _ => self.whole.matrix(index).transposed(),
         };
+        let [outputs, _] = expert(0).shape;
         if !outputs.is_multiple_of(parts) {
             refuse!("{} has {outputs} outputs, which do not halve", self.tensor.name);
         }
         let rows = outputs / parts;
-        let (part_step, row_step) = match layout {
-            Layout::Interleaved => (output_step, parts * output_step),
-            _ => (rows * output_step, output_step),
-        };
         let slices = self.modules().enumerate().map(|(index, module)| {
-            let first = index / parts * outputs * inputs + index % parts * part_step;
-            Slice { module, weight: whole.view(first, [rows, inputs], [row_step, input_step]) }
+            let (matrix, part) = (expert(index / parts), index % parts);
+            let weight = match orientation {
+                Orientation::Interleaved => matrix.rows(part, parts, rows),
+                _ => matrix.rows(part * rows, 1, rows),
+            };
+            Slice { module, weight }
         });
         Ok(slices.collect())
     }
 
-    /// The one layout that the bank's shapes and the config allow. A guess could go unnoticed until
-    /// the model is served, so doubt is an error.
-    fn layout(&self, source: &Source) -> Result<Layout> {
-        let (model, bank) = (&source.model, self.bank);
+    /// The one orientation that the bank's shapes and the config allow. A guess could go unnoticed
+    /// until the model is served, so doubt is an error.
+    fn orientation(&self, source: &Source, hints: &Hints) -> Result<Orientation> {
+        let bank = self.bank;
         let shape = |projection: &str| {
             let module = format!("{bank}.{projection}");
-            let tensor = model.get(&module).or_else(|| model.part(&module, WEIGHT))?;
+            let tensor = source.get(&module).or_else(|| source.get(&(module + ".weight")))?;
             <[usize; 3]>::try_from(&tensor.shape[..]).ok()
         };
         let unknown = |why: String| {
@@ -125,26 +140,23 @@ impl<'a> Stack<'a> {
         let (Some(up), Some(down)) = (shape(up_name), shape(DOWN)) else {
             return unknown(format!("it needs both {GATE_UP} (or up_proj) and {DOWN}"));
         };
-        let hidden_size = model.config.size("hidden_size");
-        let fits = |layout: &Layout| {
-            let [[_, outputs, inputs], [_, hidden, inner]] = match layout {
-                Layout::Linear => [up, down],
+        let hidden_size = source.model.config.size("hidden_size");
+        let fits = |orientation: &Orientation| {
+            let [[_, outputs, inputs], [_, hidden, inner]] = match orientation {
+                Orientation::Linear => [up, down],
                 _ => [up, down].map(|[experts, inputs, outputs]| [experts, outputs, inputs]),
             };
             (up[0], inputs, Some(outputs)) == (down[0], hidden, inner.checked_mul(parts))
                 && hidden_size.is_none_or(|size| size == hidden)
         };
-        let family = model.config.model_types().find_map(|model_type| {
-            let name = model_type.trim_end_matches("_text");
-            FAMILIES.iter().find(|(_, names)| names.contains(&name)).map(|&(layouts, _)| layouts)
-        });
-        let all = [Layout::Linear, Layout::Transposed, Layout::Interleaved];
-        let allowed = family.unwrap_or(&all[..=parts]);
+        let family = FAMILIES.iter().find(|(_, model_types)| hints.is_any(model_types));
+        let all = [Orientation::Linear, Orientation::Transposed, Orientation::Interleaved];
+        let allowed = family.map_or(&all[..=parts], |(orientations, _)| orientations);
         let shapes = format!("{up_name} {up:?} and {DOWN} {down:?}");
-        let model_type = model.config.model_types().next().unwrap_or("none");
+        let model_type = hints.model_types.first().map_or("none", String::as_str);
         match allowed.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
             [] => unknown(format!("{shapes} fit no layout of this config (type {model_type})")),
-            [layout] if up[1] != up[2] || allowed.len() == 1 => Ok(layout),
+            [orientation] => Ok(orientation),
             _ => unknown(format!("neither {shapes} nor the model type {model_type} settle it")),
         }
     }

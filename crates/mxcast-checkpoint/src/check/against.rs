@@ -6,9 +6,9 @@ use super::structure::Module;
 use super::{Fault, FaultKind, Verdict};
 use crate::anatomy::experts::{Slice, Stack};
 use crate::read::{Model, Source, Stored, Weight, Window};
-use crate::scheme::WEIGHT;
+use crate::scheme::Layout;
 use crate::workers::Meter;
-use crate::{Distortion, Result};
+use crate::{Distortion, Result, anatomy};
 
 /// The relative error that a change of float type explains.
 const RETYPED_LIMIT: f64 = 0.01;
@@ -30,7 +30,7 @@ pub struct Kept<'a> {
 struct Original<'a> {
     name: String,
     shape: Vec<usize>,
-    /// `None` for a slice.
+    /// `None` for a slice, and for a tensor that the source holds quantized.
     stored: Option<&'a Stored>,
     /// `None` for integers.
     values: Option<Weight<'a>>,
@@ -38,7 +38,7 @@ struct Original<'a> {
 
 impl<'a> Pairing<'a> {
     pub fn new(
-        source: &'a Source,
+        source: &'a Source<'a>,
         model: &'a Model,
         modules: &[Module<'a>],
         verdict: &mut Verdict,
@@ -52,7 +52,7 @@ impl<'a> Pairing<'a> {
             paired.insert(module_name.to_owned());
             let shape = if let Some(module) = quantized.get(module_name) {
                 let Some(tensors) = &module.tensors else { continue };
-                if tensors.shape.len() > 2 {
+                if tensors.shape.len() > 2 && tensors.scheme.layout != Layout::GptOss {
                     verdict
                         .warnings
                         .push(format!("{module_name} is stacked, and was not compared"));
@@ -90,25 +90,39 @@ impl<'a> Pairing<'a> {
 
 /// The source's tensors, with stacks of experts split wherever the checkpoint has split them.
 fn originals<'a>(
-    source: &'a Source,
+    source: &'a Source<'a>,
     model: &Model,
     quantized: &HashMap<&str, &Module>,
 ) -> Result<Vec<Original<'a>>> {
     let mut originals = Vec::new();
-    for tensor in source.tensors() {
+    let hints = anatomy::hints(source.model);
+    for tensor in &source.tensors {
         let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
-        let is_whole =
-            model.get(&name).is_some() || quantized.contains_key(name.trim_end_matches(".weight"));
-        let Some(stack) = Stack::of(tensor).filter(|_| !is_whole) else {
-            let values = source.weight(tensor)?;
-            originals.push(Original { name, shape, stored: Some(tensor), values });
-            continue;
+        let module = quantized.get(name.trim_end_matches(".weight"));
+        let in_own_layout = |module: &&&Module| {
+            module.tensors.as_ref().is_some_and(|t| t.scheme.layout == Layout::GptOss)
         };
-        let (part, rank) = if stack.is_bias { ("bias", 1) } else { (WEIGHT, 2) };
-        originals.extend(stack.split(source)?.into_iter().map(|Slice { module, weight }| {
-            let (name, shape) = (format!("{module}.{part}"), weight.shape[..rank].to_vec());
-            Original { name, shape, stored: None, values: Some(weight) }
-        }));
+        let stack = match Stack::of(tensor) {
+            Some(stack) if module.filter(in_own_layout).is_some() => {
+                let values = stack.as_linear(source, &hints)?;
+                let shape = [values.count].into_iter().chain(values.shape).collect();
+                originals.push(Original { name, shape, stored: None, values: Some(values) });
+                continue;
+            }
+            Some(stack) if module.is_none() && model.get(&name).is_none() => stack,
+            _ => {
+                let stored = (!tensor.is_quantized()).then_some(tensor.stored);
+                originals.push(Original { name, shape, stored, values: tensor.values });
+                continue;
+            }
+        };
+        let (part, rank) = if stack.is_bias { ("bias", 1) } else { ("weight", 2) };
+        originals.extend(stack.split(source, &hints)?.into_iter().map(
+            |Slice { module, weight }| {
+                let (name, shape) = (format!("{module}.{part}"), weight.shape[..rank].to_vec());
+                Original { name, shape, stored: None, values: Some(weight) }
+            },
+        ));
     }
     Ok(originals)
 }

@@ -1,9 +1,11 @@
-//! Finds the faults in a compressed-tensors checkpoint that would otherwise show when it is served.
+//! Finds the faults in a quantized checkpoint that would otherwise show when it is served.
 
 mod against;
 mod declared;
+mod engines;
 mod module;
 mod structure;
+mod values;
 
 use std::fmt;
 use std::path::Path;
@@ -12,10 +14,9 @@ use serde::Serialize;
 
 use self::against::Pairing;
 use self::declared::Declared;
-use self::module::Scratch;
 use crate::read::{Model, Source};
 use crate::workers::{self, Meter};
-use crate::{Distortion, Layer, Progress, Result};
+use crate::{Distortion, Layer, Progress, Result, anatomy};
 
 /// What a check found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -23,13 +24,15 @@ use crate::{Distortion, Layer, Progress, Result};
 pub struct Verdict {
     /// The formats that the config declares.
     pub formats: Vec<&'static str>,
+    /// The layout's name.
+    pub layout: &'static str,
     /// Everything that is wrong. A sound checkpoint has none.
     pub faults: Vec<Fault>,
     /// The error of all compared layers together.
     pub error: Option<Distortion>,
     /// The quantized layers whose tensors could be read.
     pub quantized: Vec<Layer>,
-    /// What could not be checked.
+    /// What could not be checked, and what is doubtful.
     pub warnings: Vec<String>,
 }
 
@@ -60,7 +63,7 @@ pub enum FaultKind {
     Misshapen,
     /// A tensor has no place in the format, or no origin in the source.
     Unexpected,
-    /// A scale or an element is NaN, or a scale is out of range.
+    /// A value is NaN, a scale is out of range, or weights are zeros that should not be.
     BadValue,
     /// Layers that engines fuse differ in their global scale or format.
     Siblings,
@@ -68,6 +71,8 @@ pub enum FaultKind {
     ActivationScale,
     /// `ignore` and `targets` do not tell which layers are quantized.
     IgnoreList,
+    /// Engines cannot load a module in the form that it has.
+    Unloadable,
     /// Values are further from the source than rounding explains.
     Mismatch,
 }
@@ -89,29 +94,33 @@ impl fmt::Display for Fault {
 /// An error means that the check could not be made; faults are in the verdict.
 pub fn check(folder: &Path, against: Option<&Path>, progress: Progress) -> Result<Verdict> {
     let model = Model::open(folder)?;
-    let source = against.map(Source::open).transpose()?;
-    let mut verdict = Verdict::default();
+    let original = against.map(Model::open).transpose()?;
+    let source = original.as_ref().map(Source::new).transpose()?;
+    let (mut verdict, hints) = (Verdict::default(), anatomy::hints(&model));
     let declared = Declared::read(&model, &mut verdict)?;
-    let modules = structure::check(&model, &declared, &mut verdict)?;
+    let modules = structure::check(&model, &hints, &declared, &mut verdict)?;
+    engines::check(&model, &hints, &declared, &modules, &mut verdict)?;
     let pairing = match &source {
         Some(source) => Pairing::new(source, &model, &modules, &mut verdict)?,
         None => Pairing::default(),
     };
 
-    let quantized = modules.iter().filter_map(|module| module.tensors.as_ref());
-    let quantized: Vec<_> = quantized.collect();
-    let sizes = quantized.iter().map(|tensors| tensors.data.bytes);
-    let total = sizes.chain(pairing.kept.iter().map(|kept| kept.copy.bytes)).sum::<usize>();
-    let meter = Meter::new(total as u64, progress);
-    let scans = workers::map(&quantized, |tensors, scratch: &mut Scratch| {
-        tensors.scan(pairing.originals.get(tensors.module), &meter, scratch)
-    })?;
-    for (layer, faults) in scans {
-        verdict.quantized.push(layer);
-        verdict.faults.extend(faults);
+    let quantized: Vec<_> = modules.iter().filter_map(|module| module.tensors.as_ref()).collect();
+    let floats: Vec<_> = model.tensors.iter().filter(|t| values::has_rule_for_floats(t)).collect();
+    let data = quantized.iter().map(|tensors| tensors.data);
+    let read = data.chain(floats.iter().copied()).chain(pairing.kept.iter().map(|kept| kept.copy));
+    let meter = Meter::new(read.map(|tensor| tensor.bytes as u64).sum(), progress);
+    let original = |tensors: &&module::Tensors| pairing.originals.get(tensors.module);
+    let scans = workers::map(&quantized, |own, scratch| own.scan(original(own), &meter, scratch))?;
+    let originals: Vec<_> = quantized.iter().map(original).collect();
+    values::compare_with_peers(&quantized, &scans, &originals, &mut verdict)?;
+    for scan in scans {
+        verdict.quantized.push(scan.layer);
+        verdict.faults.extend(scan.faults);
     }
+    let bad = workers::map(&floats, |tensor, window| values::check_floats(tensor, &meter, window))?;
     let changed = workers::map(&pairing.kept, |kept, scratch| kept.compare(&meter, scratch))?;
-    verdict.faults.extend(changed.into_iter().flatten());
+    verdict.faults.extend(bad.into_iter().chain(changed).flatten());
 
     verdict.faults.sort_unstable();
     let errors = verdict.quantized.iter().filter_map(|layer| layer.error);

@@ -5,9 +5,9 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -15,7 +15,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::companions::Companions;
 use crate::Result;
 use crate::error::{Attempt, refuse};
-use crate::read::{CONFIG, INDEX, Model};
+use crate::read::{CONFIG, INDEX, MODELOPT_CONFIG, Model};
 
 pub struct Destination {
     /// Absolute, and free of links.
@@ -23,6 +23,8 @@ pub struct Destination {
     parent: PathBuf,
     workspace: PathBuf,
     force: bool,
+    /// The mode of the folder that is replaced.
+    mode: Option<u32>,
 }
 
 impl Destination {
@@ -40,7 +42,7 @@ impl Destination {
             refuse!("{name} is within the source, which is never written: choose another place");
         }
         let inputs = [folder.join(CONFIG), folder.join(INDEX), folder].into_iter();
-        let shards = source.shards.iter().map(|shard| shard.path.clone());
+        let shards = source.shards.iter().map(|shard| shard.path().to_owned());
         let mut inputs = inputs.chain(shards).chain(companions.paths()).flat_map(fs::canonicalize);
         if let Some(input) = inputs.find(|i| i.starts_with(&path) || i.starts_with(&workspace)) {
             let input = input.display();
@@ -55,11 +57,14 @@ impl Destination {
                 refuse!("{name} is a mount point: name a new folder inside it");
             } else if !existing.is_dir() && !existing.is_file() {
                 refuse!("{name} exists and is not a folder: choose another place");
-            } else if !force {
+            } else if !force && holds_only_a_checkpoint(&path) {
                 refuse!("{name} exists: pass --force to replace it, or choose another name");
+            } else if !force && !fs::read_dir(&path).is_ok_and(|mut all| all.next().is_none()) {
+                refuse!("{name} exists, and is not just a checkpoint: name a new or empty folder");
             }
         }
-        Ok(Self { path, parent, workspace, force })
+        let mode = path.metadata().ok().filter(|old| old.is_dir()).map(|old| old.mode() & 0o7777);
+        Ok(Self { path, parent, workspace, force, mode })
     }
 
     /// Makes an empty folder to build the checkpoint in.
@@ -80,7 +85,16 @@ impl Destination {
             _ => fs::create_dir(&staging.folder),
         }
         .or_cannot("create", &staging.folder)?;
+        // What is meant for a private folder is private from the start.
+        self.set_mode(&staging.folder, 0o700);
         Ok(staging)
+    }
+
+    /// Gives `folder` the mode of the one that it replaces, and the bits in `extra`.
+    fn set_mode(&self, folder: &Path, extra: u32) {
+        // A file system without modes refuses this, and has none to lose.
+        let _ =
+            self.mode.map(|mode| fs::set_permissions(folder, Permissions::from_mode(mode | extra)));
     }
 }
 
@@ -101,6 +115,7 @@ impl Staging<'_> {
         sync(&self.folder).or_cannot("write", path)?;
         if *force && path.exists() { self.replace(path) } else { fs::rename(&self.folder, path) }
             .or_cannot("create", path)?;
+        self.destination.set_mode(path, 0);
         // The checkpoint is in place, whether or not its new name can be synced too.
         let _ = File::open(parent).and_then(|parent| parent.sync_all());
         Ok(())
@@ -121,6 +136,16 @@ impl Drop for Staging<'_> {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.destination.workspace);
     }
+}
+
+/// Whether a folder has a quantized model, and only such files as come with one. `--force` erases
+/// all that is in a folder, so it is not suggested for any other.
+fn holds_only_a_checkpoint(folder: &Path) -> bool {
+    let Ok(model) = Model::open(folder) else { return false };
+    let is_whole = |found: Companions| found.not_copied.iter().all(|name| name == MODELOPT_CONFIG);
+    model.config.quantization().is_some()
+        && !folder.join(".git").exists()
+        && Companions::find(&model).is_ok_and(is_whole)
 }
 
 /// Follows the links in a path whose end need not exist.

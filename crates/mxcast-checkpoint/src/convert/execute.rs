@@ -3,41 +3,44 @@
 use mxcast::Recipe;
 use mxcast_core::Float;
 
+use super::Options;
 use super::output::Output;
 use super::plan::{Linear, Plan, Step};
-use crate::anatomy::experts::Stack;
-use crate::codec::{self, Codes};
+use super::rounding::Rounding;
+use crate::codec::Codes;
 use crate::error::refuse;
 use crate::read::{self, Stored, Weight, Window};
-use crate::scheme::{GLOBAL_SCALE, SCALE, Scheme, WEIGHT};
+use crate::scheme::Scheme;
 use crate::workers::{self, Meter};
 use crate::{Distortion, Progress, Result};
 
 /// Runs the steps, and gives the error of each of [`Plan::linears`].
 pub fn run(
     plan: &Plan,
-    recipe: &Recipe,
+    options: &Options,
     output: &Output,
     progress: Progress,
 ) -> Result<Vec<Distortion>> {
     let total = plan.steps.iter().map(|step| step.source_bytes() as u64).sum();
-    let job = Job { scheme: plan.scheme, recipe, output, meter: Meter::new(total, progress) };
+    let job = Job { output, meter: Meter::new(total, progress) };
     let errors = workers::map(&plan.steps, |step, scratch| match step {
         Step::Copy(tensor) => job.copy(tensor, scratch).map(|()| Vec::new()),
         Step::Rewrite { name, float, weight, .. } => {
             job.rewrite(name, *float, weight, scratch).map(|()| Vec::new())
         }
-        Step::Cast(siblings) => {
-            let amax = job.shared_amax(siblings, scratch)?;
-            siblings.iter().map(|linear| job.cast(linear, amax, scratch)).collect()
+        Step::Cast(scheme, linears) => {
+            let recipe = options.recipe(scheme.format)?;
+            let rounding = Rounding::of(linears, &recipe, || job.shared_amax(linears, scratch))?;
+            linears
+                .iter()
+                .map(|linear| job.cast(linear, (scheme, &recipe), rounding, scratch))
+                .collect()
         }
     })?;
     Ok(errors.concat())
 }
 
 struct Job<'a> {
-    scheme: &'a Scheme,
-    recipe: &'a Recipe,
     output: &'a Output<'a>,
     meter: Meter<'a>,
 }
@@ -53,10 +56,7 @@ struct Scratch {
 impl Job<'_> {
     fn copy(&self, tensor: &Stored, scratch: &mut Scratch) -> Result<()> {
         let Scratch { bytes, pending: [pending, _], .. } = scratch;
-        // Masks and clipping bounds may be infinite; parameters may not.
-        let is_parameter =
-            matches!(tensor.module_and_part().1, WEIGHT | "bias") || Stack::of(tensor).is_some();
-        let float = tensor.float().filter(|_| is_parameter);
+        let float = tensor.float().filter(|_| tensor.is_parameter());
         let mut writer = self.output.writer(&tensor.name, pending);
         for range in tensor.byte_windows() {
             bytes.resize(range.len(), 0);
@@ -91,36 +91,33 @@ impl Job<'_> {
     }
 
     /// NVFP4's first pass. The cast follows at once, and finds the weights in the page cache.
-    fn shared_amax(&self, siblings: &[Linear], scratch: &mut Scratch) -> Result<Option<f32>> {
-        if !self.scheme.has_global_scale() {
-            return Ok(None);
-        }
+    fn shared_amax(&self, linears: &[Linear], scratch: &mut Scratch) -> Result<f32> {
         let mut amax = 0.0;
-        for Linear { weight, .. } in siblings {
+        for Linear { weight, .. } in linears {
             for range in weight.windows() {
                 amax = weight.amax(range, &mut scratch.window)?.max(amax);
                 self.meter.advance(0)?;
             }
         }
-        Ok(Some(amax))
+        Ok(amax)
     }
 
     fn cast(
         &self,
-        linear: &Linear,
-        amax: Option<f32>,
+        Linear { module, weight, .. }: &Linear,
+        (scheme, recipe): (&Scheme, &Recipe),
+        rounding: Rounding,
         scratch: &mut Scratch,
     ) -> Result<Distortion> {
-        let Linear { module, weight } = linear;
         let Scratch { window, codes, pending: [first, second], .. } = scratch;
-        let writer = |part, buffer| self.output.writer(&format!("{module}.{part}"), buffer);
-        let (mut data, mut scales) = (writer(self.scheme.data, first), writer(SCALE, second));
-        let global_scale = amax.map(|amax| codec::global_scale(self.recipe, amax));
+        let writer = |ending, buffer| self.output.writer(&format!("{module}{ending}"), buffer);
+        let (mut data, mut scales) = (writer(scheme.data(), first), writer(scheme.scale(), second));
+        let global_scale = rounding.global_scale(recipe).map(|scale| scale.stored_by(scheme));
         let mut error = Distortion::default();
         for range in weight.windows() {
-            let values = weight.read(range, window)?;
-            codes.encode(values, self.recipe, amax)?;
-            error += codes.distortion(values, self.scheme.format, global_scale)?;
+            let values = weight.read(range.clone(), window)?;
+            rounding.encode((weight, range), values, recipe, codes)?;
+            error += codes.distortion(values, scheme.format, global_scale)?;
             if !error.original_is_finite() {
                 return not_finite(weight.tensor);
             }
@@ -131,8 +128,9 @@ impl Job<'_> {
         data.flush()?;
         scales.flush()?;
         if let Some(global_scale) = global_scale {
-            let mut writer = self.output.writer(&format!("{module}.{GLOBAL_SCALE}"), first);
-            writer.write(&global_scale.to_le_bytes())?;
+            let [ending, _] = scheme.global_scales();
+            let mut writer = self.output.writer(&format!("{module}{ending}"), first);
+            writer.write(&global_scale.value.to_le_bytes())?;
             writer.flush()?;
         }
         Ok(error)
@@ -147,6 +145,6 @@ fn not_finite<T>(tensor: &Stored) -> Result<T> {
     refuse!(
         "{} in {} holds NaN or Inf: download the model again, or use an earlier checkpoint",
         tensor.name,
-        tensor.shard.path.display()
+        tensor.shard.path().display()
     )
 }

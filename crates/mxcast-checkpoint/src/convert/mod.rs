@@ -1,38 +1,46 @@
-//! From a Hugging Face model to a weight-only compressed-tensors checkpoint.
+//! From a Hugging Face model to a weight-only quantized checkpoint, or back to a plain model.
 //!
 //! The [`plan`] is made from headers alone, so nearly every refusal comes before the first write.
 
+mod advice;
 mod companions;
+mod declare;
 mod destination;
+mod exclusions;
 mod execute;
-mod ignore;
 mod output;
 mod plan;
+mod rounding;
+mod survey;
 
 use std::fs;
 use std::path::Path;
 
 use mxcast::{ErrorMetric, Format, Recipe};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
+pub use self::advice::{Advice, Status};
 use self::companions::Companions;
 use self::destination::Destination;
-use self::output::Layout;
-use self::plan::Plan;
-use crate::anatomy::experts;
+use self::output::Shards;
+use self::plan::{Linear, Plan};
 use crate::error::{Attempt, refuse};
-use crate::read::{CONFIG, Source};
-use crate::scheme::{SCHEMES, Scheme};
-use crate::{Distortion, Layer, Progress, Reason, Result};
+use crate::read::{Model, Source};
+use crate::scheme::{FORMATS, Layout};
+use crate::{Distortion, Layer, Progress, Reason, Result, anatomy};
 
 /// How to convert. Start from [`Options::new`] and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// NVFP4, MXFP8 or MXFP4.
-    pub format: Format,
+    /// NVFP4, MXFP8 or MXFP4; `None` for a plain model, with quantized weights widened to bf16.
+    pub format: Option<Format>,
+    /// The layout. gpt-oss in MXFP4 gets its own instead.
+    pub layout: Layout,
     /// More modules to leave as they are: parts of names, globs or `re:` patterns.
     pub ignore: Vec<String>,
+    /// Modules to quantize although they would stay by default. `ignore` wins over it.
+    pub include: Vec<String>,
     /// NVFP4: try two scales for each block, and keep the one with the smaller squared error.
     pub four_over_six: bool,
     /// Replace the destination if it exists.
@@ -43,22 +51,48 @@ pub struct Options {
 
 impl Options {
     /// The defaults for `format`.
-    pub fn new(format: Format) -> Self {
-        Self { format, ignore: Vec::new(), four_over_six: false, force: false, dry_run: false }
+    pub fn new(format: impl Into<Option<Format>>) -> Self {
+        Self {
+            format: format.into(),
+            layout: Layout::CompressedTensors,
+            ignore: Vec::new(),
+            include: Vec::new(),
+            four_over_six: false,
+            force: false,
+            dry_run: false,
+        }
     }
 
-    fn scheme_and_recipe(&self) -> Result<(&'static Scheme, Recipe)> {
-        let Some(scheme) = SCHEMES.iter().find(|scheme| scheme.format == self.format) else {
-            refuse!("the format is {}: a checkpoint holds nvfp4, mxfp8 or mxfp4", self.format);
+    fn check(&self) -> Result<()> {
+        let Some(format) = self.format else {
+            let given = [
+                ("--layout", self.layout != Layout::CompressedTensors),
+                ("--ignore", !self.ignore.is_empty()),
+                ("--include", !self.include.is_empty()),
+                ("--four-over-six", self.four_over_six),
+            ];
+            if let Some((option, _)) = given.iter().find(|(_, is_given)| *is_given) {
+                refuse!("{option} says how to quantize, and --format bf16 quantizes nothing");
+            }
+            return Ok(());
         };
-        let mut recipe = Recipe::new(self.format);
+        if !FORMATS.contains(&format) {
+            refuse!("the format is {format}: a checkpoint holds nvfp4, mxfp8 or mxfp4");
+        } else if self.layout == Layout::GptOss {
+            refuse!("the layout is {}: the model decides where that one is used", self.layout);
+        }
+        self.recipe(format).map(drop)
+    }
+
+    fn recipe(&self, format: Format) -> Result<Recipe> {
+        let mut recipe = Recipe::new(format);
         if self.four_over_six {
             recipe.four_over_six = Some(ErrorMetric::Mse);
             recipe.check_storage().map_err(mxcast::Error::from)?;
             // The lower bound leaves the largest blocks room for their second scale.
             recipe.scale_bound = Some(256);
         }
-        Ok((scheme, recipe))
+        Ok(recipe)
     }
 }
 
@@ -68,6 +102,8 @@ impl Options {
 pub struct Summary {
     /// The format's name.
     pub format: &'static str,
+    /// The layout's name, unless the output is a plain model.
+    pub layout: Option<&'static str>,
     /// Whether nothing was written.
     pub dry_run: bool,
     /// The size of the source's shards.
@@ -78,12 +114,16 @@ pub struct Summary {
     pub error: Option<Distortion>,
     /// The quantized layers.
     pub quantized: Vec<Layer>,
+    /// If FP4 layers of the source became FP4 again: those whose values could not all be kept.
+    pub inexact: Option<Vec<String>>,
     /// The modules that stay as they are.
     pub skipped: Vec<Skipped>,
     /// The files that were copied beside the weights.
     pub copied: Vec<String>,
     /// The source's other files and folders.
     pub not_copied: Vec<String>,
+    /// What is known of each loader and a checkpoint of this kind.
+    pub loaders: Vec<Advice>,
     /// What the user should know before serving the checkpoint.
     pub warnings: Vec<String>,
 }
@@ -95,7 +135,12 @@ pub struct Skipped {
     /// The module's name.
     pub name: String,
     /// Why it stays.
+    #[serde(serialize_with = "by_name")]
     pub reason: Reason,
+}
+
+fn by_name<S: Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(reason.name())
 }
 
 /// Converts the model in the folder `source`. `destination` appears whole or not at all.
@@ -105,65 +150,71 @@ pub fn convert(
     options: &Options,
     progress: Progress,
 ) -> Result<Summary> {
-    let (scheme, recipe) = options.scheme_and_recipe()?;
-    let source = Source::open(source)?;
-    let companions = Companions::find(&source.model)?;
-    let destination = Destination::new(destination, &source.model, &companions, options.force)?;
-    let plan = Plan::new(&source, scheme, &options.ignore)?;
-    let layout = Layout::new(&plan)?;
-    let mut quantized: Vec<_> = plan.linears().map(plan::Linear::layer).collect();
+    options.check()?;
+    let model = Model::open(source)?;
+    let (source, hints) = (Source::new(&model)?, anatomy::hints(&model));
+    let companions = Companions::find(&model)?;
+    let destination = Destination::new(destination, &model, &companions, options.force)?;
+    let plan = Plan::new(&source, &hints, options)?;
+    let shards = Shards::new(&plan)?;
+    let configs = declare::files(&model, &plan, &hints)?;
+    let mut quantized: Vec<_> = plan.linears().map(Linear::layer).collect();
 
     if !options.dry_run {
         let staging = destination.stage()?;
         companions.copy_to(staging.folder())?;
-        let output = layout.create(staging.folder())?;
-        let errors = execute::run(&plan, &recipe, &output, progress)?;
+        let output = shards.create(staging.folder())?;
+        let errors = execute::run(&plan, options, &output, progress)?;
         quantized.iter_mut().zip(errors).for_each(|(layer, error)| layer.error = Some(error));
         output.finish()?;
-        // No loader takes a folder without a config, so it comes last.
-        let quantization = scheme.quantization_config(&ignore::list(&source.model, &plan));
-        let path = staging.folder().join(CONFIG);
-        fs::write(&path, source.model.config.text_with(quantization)).or_cannot("write", &path)?;
+        for (name, text) in configs {
+            let path = staging.folder().join(name);
+            fs::write(&path, text).or_cannot("write", &path)?;
+        }
         staging.publish()?;
     }
+    let inexact = inexact(&plan, &quantized);
     quantized.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let loaders = advice::loaders(&source, &plan, &hints);
+    let mut warnings = plan.warnings.clone();
+    warnings.extend(plan.scheme.into_iter().flat_map(|s| advice::about_the_values(s, &quantized)));
+    warnings.extend(advice::about_the_plan(&source, &plan));
+    warnings.extend(advice::about_the_loaders(&loaders, &plan));
+    warnings.extend(companions.warnings);
+    let skipped = plan.survey.skipped.into_iter().map(|(name, reason)| Skipped { name, reason });
     Ok(Summary {
-        format: scheme.format.name(),
+        format: options.format.map_or("bf16", Format::name),
+        layout: plan.scheme.map(|scheme| scheme.layout.name()),
         dry_run: options.dry_run,
-        source_bytes: source.model.size(),
-        output_bytes: layout.size(),
-        error: quantized.iter().map(|layer| layer.error).sum(),
-        warnings: warnings(&source, &plan, &quantized),
+        source_bytes: model.size(),
+        output_bytes: shards.size(),
+        error: plan.scheme.and(quantized.iter().map(|layer| layer.error).sum()),
         quantized,
-        skipped: plan.skipped,
+        inexact,
+        skipped: skipped.collect(),
         copied: companions.copied,
         not_copied: companions.not_copied,
+        loaders,
+        warnings,
     })
 }
 
-fn warnings(source: &Source, plan: &Plan, quantized: &[Layer]) -> Vec<String> {
-    let Scheme { format, error_limit, .. } = *plan.scheme;
-    let unused = |pattern| format!("--ignore {pattern:?} matches no module");
-    let mut warnings: Vec<_> = plan.unused_patterns.iter().map(unused).collect();
-    let has_experts = quantized.iter().any(|layer| experts::bank_of(&layer.name).is_some());
-    if has_experts && source.model.config.model_types().any(|name| name == "gpt_oss") {
-        warnings.push(
-            "transformers misreads gpt-oss checkpoints with one tensor per expert, and runs random \
-             experts: load this one in a serving engine, or pass --ignore experts"
-                .to_owned(),
-        );
-    } else if has_experts && format != Format::Mxfp4 {
-        warnings.push(format!(
-            "transformers misreads or refuses most mixture-of-experts checkpoints in {format}, \
-             whoever wrote them: load this one in a serving engine, or convert to mxfp4"
-        ));
+/// [`Summary::inexact`], from the layers in the plan's order.
+fn inexact(plan: &Plan, layers: &[Layer]) -> Option<Vec<String>> {
+    /// What the rounding of a global scale's reciprocal explains.
+    const NOISE: f64 = 1e-6;
+
+    let format = plan.scheme?.format;
+    let mut inexact = None::<Vec<_>>;
+    for (Linear { weight, .. }, layer) in plan.linears().zip(layers) {
+        let tolerance = match weight.fp4_format() {
+            Some(Format::Mxfp4) if format.packs_pairs() => 0.0,
+            Some(stored) if stored == format => NOISE,
+            _ => continue,
+        };
+        let name = layer.error?.exceeds(tolerance).then(|| layer.name.clone());
+        inexact.get_or_insert_default().extend(name);
     }
-    for Layer { name, error, .. } in quantized {
-        if let Some(error) = error.filter(|error| error.exceeds(error_limit)) {
-            let percent = 100.0 * error.relative();
-            warnings
-                .push(format!("{name} has an error of {percent:.0}%: consider --ignore {name}"));
-        }
-    }
-    warnings
+    inexact.iter_mut().for_each(|names| names.sort_unstable());
+    inexact
 }

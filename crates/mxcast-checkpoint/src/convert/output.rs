@@ -16,17 +16,21 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 use serde_json::json;
 
-use super::plan::{Linear, Plan, Step};
+use super::plan::{Plan, Step};
 use crate::error::{Attempt, refuse};
-use crate::read::{INDEX, SINGLE_SHARD, Stored};
-use crate::scheme::{GLOBAL_SCALE, SCALE};
+use crate::handle::Handle;
+use crate::read::{INDEX, INDEX_LIMIT_MIB, SINGLE_SHARD, Stored};
 use crate::{Error, Result};
 
 /// Writes are gathered to this size.
 const WRITE_SIZE: usize = 1 << 19;
 
-/// Where everything goes. Each shard of the source gives one of the output.
-pub struct Layout {
+/// A shard is cut before its header outgrows this, since readers hold a header in memory.
+const HEADER_SIZE: usize = 16 << 20;
+
+/// Where everything goes. Each shard of the source gives one of the output, or several if it has
+/// very many tensors.
+pub struct Shards {
     shards: Vec<Shard>,
     /// Each tensor's shard, and its offset after the header.
     places: BTreeMap<String, (usize, u64)>,
@@ -40,17 +44,27 @@ struct Shard {
 
 type Entry = (String, Dtype, Vec<usize>);
 
-impl Layout {
+impl Shards {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let shards = entries(plan);
+        let shards: Vec<_> = entries(plan).into_values().flat_map(cut).collect();
         let count = shards.len();
         let mut layout = Self { shards: Vec::new(), places: BTreeMap::new() };
-        for (number, entries) in (1..).zip(shards.into_values()) {
+        for (number, entries) in (1..).zip(shards) {
             let name = match count {
                 1 => SINGLE_SHARD.to_owned(),
                 _ => format!("model-{number:05}-of-{count:05}.safetensors"),
             };
             layout.add_shard(name, entries)?;
+        }
+        let index_size = layout.places.iter().map(|(name, &(shard, _))| {
+            json_size(name) + layout.shards[shard].name.len() + "    : \"\",\n".len()
+        });
+        if index_size.sum::<usize>() as u64 + 128 > INDEX_LIMIT_MIB << 20 {
+            refuse!(
+                "the output would have {} tensors, too many for an index: the limit is \
+                 {INDEX_LIMIT_MIB} MiB",
+                layout.places.len()
+            );
         }
         Ok(layout)
     }
@@ -91,7 +105,7 @@ impl Layout {
                 Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
                     Err(error).or_cannot("write", &path)
                 }
-                _ => Ok((file, path)),
+                _ => Handle::new(path.clone(), &file, true).or_cannot("create", &path),
             }
         };
         let files = self.shards.iter().map(create).collect::<Result<_>>()?;
@@ -119,13 +133,34 @@ impl Shard {
     }
 }
 
+fn json_size(name: &str) -> usize {
+    json!(name).to_string().len()
+}
+
+/// Divides a shard's tensors so that no header is too large.
+fn cut(entries: Vec<Entry>) -> Vec<Vec<Entry>> {
+    let (mut shards, mut size) = (Vec::<Vec<_>>::new(), 0);
+    for entry in entries {
+        // An upper bound: the keys, the type, two offsets and the shape.
+        let own = json_size(&entry.0) + 96 + 21 * entry.2.len();
+        match shards.last_mut() {
+            Some(shard) if size + own <= HEADER_SIZE => shard.push(entry),
+            _ => {
+                shards.push(vec![entry]);
+                size = 0;
+            }
+        }
+        size += own;
+    }
+    shards
+}
+
 /// The tensors that a plan writes, by the shard that they come from.
 fn entries(plan: &Plan) -> BTreeMap<usize, Vec<Entry>> {
     let mut shards = BTreeMap::<_, Vec<_>>::new();
     let mut add = |origin: &Stored, name, dtype, shape: &[usize]| {
         shards.entry(origin.shard.number).or_default().push((name, dtype, shape.to_vec()));
     };
-    let (scheme, format) = (plan.scheme, plan.scheme.format);
     for step in &plan.steps {
         match step {
             Step::Copy(tensor) => add(tensor, tensor.name.clone(), tensor.dtype, &tensor.shape),
@@ -137,16 +172,22 @@ fn entries(plan: &Plan) -> BTreeMap<usize, Vec<Entry>> {
                 };
                 add(weight.tensor, name.clone(), dtype, shape);
             }
-            Step::Cast(linears) => {
-                for Linear { module, weight } in linears {
-                    let [rows, cols] = weight.shape;
-                    let mut add = |part, dtype, shape: &[usize]| {
-                        add(weight.tensor, format!("{module}.{part}"), dtype, shape);
+            Step::Cast(scheme, linears) => {
+                for linear in linears {
+                    let mut add = |ending, dtype, shape: &[usize]| {
+                        add(
+                            linear.weight.tensor,
+                            format!("{}{ending}", linear.module),
+                            dtype,
+                            shape,
+                        );
                     };
-                    add(scheme.data, scheme.data_dtype, &[rows, format.data_bytes(cols)]);
-                    add(SCALE, scheme.scale_dtype, &[rows, cols / format.block_size()]);
+                    let mut scales = linear.shape();
+                    *scales.last_mut().expect("it is a matrix") /= scheme.format.block_size();
+                    add(scheme.data(), scheme.data_dtype(), &scheme.data_shape(&scales));
+                    add(scheme.scale(), scheme.scale_dtype(), &scales);
                     if scheme.has_global_scale() {
-                        add(GLOBAL_SCALE, Dtype::F32, &[1]);
+                        add(scheme.global_scales()[0], Dtype::F32, scheme.global_scale_shape());
                     }
                 }
             }
@@ -157,8 +198,8 @@ fn entries(plan: &Plan) -> BTreeMap<usize, Vec<Entry>> {
 
 /// The shards while they are being filled.
 pub struct Output<'a> {
-    layout: &'a Layout,
-    files: Vec<(File, PathBuf)>,
+    layout: &'a Shards,
+    files: Vec<Handle>,
     index: PathBuf,
 }
 
@@ -166,11 +207,9 @@ impl Output<'_> {
     /// A writer for one of the plan's tensors, which gathers bytes in `buffer`.
     pub fn writer<'a>(&'a self, name: &str, buffer: &'a mut Vec<u8>) -> Writer<'a> {
         let (shard, offset) = self.layout.places[name];
-        let (file, path) = &self.files[shard];
         buffer.clear();
         Writer {
-            file,
-            path,
+            file: &self.files[shard],
             offset: self.layout.shards[shard].header.len() as u64 + offset,
             buffer,
         }
@@ -178,8 +217,8 @@ impl Output<'_> {
 
     /// Writes the headers and the index. Until then, no shard is a valid file.
     pub fn finish(self) -> Result<()> {
-        for ((file, path), shard) in self.files.iter().zip(&self.layout.shards) {
-            file.write_all_at(&shard.header, 0).or_cannot("write", path)?;
+        for (file, shard) in self.files.iter().zip(&self.layout.shards) {
+            file.with(|file| file.write_all_at(&shard.header, 0)).or_cannot("write", &file.path)?;
         }
         self.layout.write_index(&self.index).or_cannot("write", &self.index)
     }
@@ -187,8 +226,7 @@ impl Output<'_> {
 
 /// Writes one tensor from start to end. It must be [flushed](Self::flush).
 pub struct Writer<'a> {
-    file: &'a File,
-    path: &'a Path,
+    file: &'a Handle,
     offset: u64,
     buffer: &'a mut Vec<u8>,
 }
@@ -201,15 +239,19 @@ impl Writer<'_> {
 
     pub fn flush(&mut self) -> Result<()> {
         let (start, len) = (self.offset, self.buffer.len());
-        self.file.write_all_at(self.buffer, start).or_cannot("write", self.path)?;
+        let write = |file: &File| {
+            file.write_all_at(self.buffer, start)?;
+            // The disk starts on these bytes now, which leaves the final sync little to wait for.
+            if len >= WRITE_SIZE / 4 {
+                let flags = libc::SYNC_FILE_RANGE_WRITE;
+                // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
+                unsafe { libc::sync_file_range(file.as_raw_fd(), start as _, len as _, flags) };
+            }
+            Ok(())
+        };
+        self.file.with(write).or_cannot("write", &self.file.path)?;
         self.offset += len as u64;
         self.buffer.clear();
-        // The disk starts on these bytes now, which leaves the final sync little to wait for.
-        if len >= WRITE_SIZE / 4 {
-            let (file, flags) = (self.file.as_raw_fd(), libc::SYNC_FILE_RANGE_WRITE);
-            // SAFETY: the call takes no pointers, and `self.file` keeps the descriptor open.
-            unsafe { libc::sync_file_range(file, start as _, len as _, flags) };
-        }
         Ok(())
     }
 }

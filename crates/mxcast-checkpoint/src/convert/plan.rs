@@ -3,56 +3,71 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
+use mxcast::Format;
 use mxcast_core::Float;
+use mxcast_layers::{Hints, Module, Roles, bank_of, sharing_a_scale};
 
-use super::Skipped;
-use crate::anatomy::experts::{self, Slice, Stack};
-use crate::anatomy::{Roles, siblings};
+use super::Options;
+use super::survey::{Brief, Choice, Survey};
+use crate::anatomy::experts::{Slice, Stack};
+use crate::anatomy::{head, is_gpt_oss};
 use crate::error::refuse;
-use crate::pattern::Pattern;
-use crate::read::{Source, Stored, Weight};
-use crate::scheme::{Scheme, WEIGHT};
-use crate::{Layer, Reason, Result};
+use crate::read::{Source, Stored, Tensor, Weight};
+use crate::scheme::{Layout, Scheme};
+use crate::{Layer, Result};
 
+#[derive(Default)]
 pub struct Plan<'a> {
-    pub scheme: &'static Scheme,
     /// Independent of each other. The largest come first, so that threads finish together.
     pub steps: Vec<Step<'a>>,
-    /// Sorted by name.
-    pub skipped: Vec<Skipped>,
-    pub unused_patterns: Vec<String>,
+    /// `None` for a plain model.
+    pub scheme: Option<Scheme>,
+    /// What stays. Its quantized layers have moved into the steps.
+    pub survey: Survey<'a>,
+    /// Whether `--include` has matched a layer.
+    pub overrides_defaults: bool,
+    /// What the user should know about `--ignore` and `--include`.
+    pub warnings: Vec<String>,
 }
 
 pub enum Step<'a> {
     /// Keep a tensor's bytes.
     Copy(&'a Stored),
-    /// Store values as plain floats: FP8 weights that stay unquantized, or one expert's bias.
+    /// Store values as plain floats: quantized weights that do not stay so, or one expert's bias.
     Rewrite { name: String, shape: Vec<usize>, float: Float, weight: Weight<'a> },
-    /// Quantize siblings, under one global scale.
-    Cast(Vec<Linear<'a>>),
+    /// Quantize layers that share a global scale.
+    Cast(Scheme, Vec<Linear<'a>>),
 }
 
 #[derive(Clone)]
 pub struct Linear<'a> {
     pub module: String,
     pub weight: Weight<'a>,
+    /// The tensor that holds the weight, alone or among others.
+    pub tensor: &'a Tensor<'a>,
+    /// Whether it is written as a stack of experts.
+    pub is_stacked: bool,
 }
 
 impl Linear<'_> {
+    pub fn shape(&self) -> Vec<usize> {
+        self.is_stacked.then_some(self.weight.count).into_iter().chain(self.weight.shape).collect()
+    }
+
     pub fn layer(&self) -> Layer {
-        Layer { name: self.module.clone(), shape: self.weight.shape.to_vec(), error: None }
+        Layer { name: self.module.clone(), shape: self.shape(), error: None }
     }
 }
 
 impl<'a> Step<'a> {
-    fn keep(source: &'a Source, tensor: &'a Stored) -> Result<Self> {
-        Ok(match source.weight(tensor)? {
-            Some(weight) if tensor.is_fp8() => {
+    fn keep(tensor: &Tensor<'a>) -> Self {
+        match tensor.values {
+            Some(weight) if tensor.is_quantized() => {
                 let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
                 Self::Rewrite { name, shape, float: Float::BF16, weight }
             }
-            _ => Self::Copy(tensor),
-        })
+            _ => Self::Copy(tensor.stored),
+        }
     }
 
     fn expert_bias(Slice { module, weight }: Slice<'a>) -> Self {
@@ -66,45 +81,59 @@ impl<'a> Step<'a> {
         match self {
             Self::Copy(tensor) => tensor.bytes,
             Self::Rewrite { weight, .. } => size(weight),
-            Self::Cast(linears) => linears.iter().map(|linear| size(&linear.weight)).sum(),
+            Self::Cast(_, linears) => linears.iter().map(|linear| size(&linear.weight)).sum(),
         }
     }
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(source: &'a Source, scheme: &'static Scheme, ignore: &[String]) -> Result<Self> {
-        let mut survey = Survey::new(source, scheme, ignore)?;
-        let groups = survey.settle_groups();
-        let Survey { mut candidates, skipped, patterns, .. } = survey;
-        let skipped: Vec<_> =
-            skipped.into_iter().map(|(name, reason)| Skipped { name, reason }).collect();
-        if groups.is_empty() {
-            return nothing_to_quantize(source, scheme, &skipped);
+    pub fn new(source: &'a Source<'a>, hints: &Hints, options: &Options) -> Result<Self> {
+        let mut plan = Self::default();
+        if let Some(format) = options.format {
+            let (ignore, include) = (Choice::new(&options.ignore)?, Choice::new(&options.include)?);
+            let mut brief = Brief { source, hints, ignore, include };
+            brief.ignore.matches([head(hints)].iter())?;
+            let (scheme, survey) = choose(&mut brief, Scheme { layout: options.layout, format })?;
+            let ignores =
+                brief.ignore.unused().map(|text| format!("--ignore {text:?} matches no module"));
+            let includes = brief.include.unused();
+            let includes = includes
+                .map(|text| format!("--include {text:?} matches no layer that can be quantized"));
+            plan.warnings = ignores.chain(includes).collect();
+            plan.overrides_defaults = brief.include.unused().count() < options.include.len();
+            (plan.scheme, plan.survey) = (Some(scheme), survey);
+            plan.cast(scheme, hints);
         }
-        let cast = |group: Vec<usize>| {
-            Step::Cast(group.into_iter().filter_map(|index| candidates[index].take()).collect())
-        };
-        let steps = groups.into_iter().map(cast).collect();
-        let unused = ignore.iter().zip(patterns).filter(|(_, (_, used))| !used);
-        let unused_patterns = unused.map(|(text, _)| text.clone()).collect();
-
-        let mut plan = Self { scheme, steps, skipped, unused_patterns };
-        plan.keep_the_rest(source)?;
+        plan.keep_the_rest(source, hints)?;
         plan.steps.sort_by_cached_key(|step| Reverse(step.source_bytes()));
         Ok(plan)
     }
 
+    /// Adds a step for each group of layers that share a global scale.
+    fn cast(&mut self, scheme: Scheme, hints: &Hints) {
+        let linears = std::mem::take(&mut self.survey.quantized);
+        let modules = linears.iter().map(|l| Module { name: &l.module, shape: &l.weight.shape });
+        let groups = match scheme.has_global_scale() {
+            true => sharing_a_scale(&modules.collect::<Vec<_>>(), hints),
+            false => (0..linears.len()).map(|index| vec![index]).collect(),
+        };
+        let members = |group: Vec<usize>| group.into_iter().map(|i| linears[i].clone()).collect();
+        self.steps.extend(groups.into_iter().map(|group| Step::Cast(scheme, members(group))));
+    }
+
     /// Adds a step for each tensor that is not quantized.
-    fn keep_the_rest(&mut self, source: &'a Source) -> Result<()> {
-        let cast: HashSet<&str> = self.linears().map(|l| l.weight.tensor.name.as_str()).collect();
-        let stacks = source.tensors().filter(|t| cast.contains(&*t.name)).filter_map(Stack::of);
-        let split_banks: HashSet<&str> = stacks.map(|stack| stack.bank).collect();
-        for tensor in source.tensors().filter(|tensor| !cast.contains(&*tensor.name)) {
+    fn keep_the_rest(&mut self, source: &'a Source<'a>, hints: &Hints) -> Result<()> {
+        let cast: HashSet<&str> = self.linears().map(|linear| &*linear.tensor.name).collect();
+        let split = self.linears().filter(|linear| !linear.is_stacked);
+        let split_banks: HashSet<_> =
+            split.filter_map(|l| Some(Stack::of(l.tensor)?.bank)).collect();
+        for tensor in source.tensors.iter().filter(|tensor| !cast.contains(&*tensor.name)) {
             match Stack::of(tensor).filter(|s| s.is_bias && split_banks.contains(s.bank)) {
                 Some(biases) => {
-                    self.steps.extend(biases.split(source)?.into_iter().map(Step::expert_bias));
+                    self.steps
+                        .extend(biases.split(source, hints)?.into_iter().map(Step::expert_bias));
                 }
-                None => self.steps.push(Step::keep(source, tensor)?),
+                None => self.steps.push(Step::keep(tensor)),
             }
         }
         Ok(())
@@ -113,116 +142,66 @@ impl<'a> Plan<'a> {
     /// The layers to quantize, in the order of the steps.
     pub fn linears(&self) -> impl Iterator<Item = &Linear<'a>> {
         self.steps.iter().flat_map(|step| match step {
-            Step::Cast(linears) => &linears[..],
+            Step::Cast(_, linears) => &linears[..],
             _ => &[],
         })
     }
-}
 
-/// The model's modules, divided into those that could be quantized and those that stay.
-struct Survey<'a> {
-    candidates: Vec<Option<Linear<'a>>>,
-    skipped: BTreeMap<String, Reason>,
-    /// Each with whether it has matched.
-    patterns: Vec<(Pattern, bool)>,
-}
-
-impl<'a> Survey<'a> {
-    /// Judges each module on its own.
-    fn new(source: &'a Source, scheme: &Scheme, ignore: &[String]) -> Result<Self> {
-        let roles = Roles::of(&source.model);
-        let patterns = ignore.iter().map(|text| Ok((Pattern::new(text)?, false)));
-        let patterns = patterns.collect::<Result<_>>()?;
-        let mut survey = Self { candidates: Vec::new(), skipped: BTreeMap::new(), patterns };
-        survey.is_ignored(roles.head);
-        let is_aligned = |weight: &Weight| {
-            weight.len() > 0 && weight.shape[1].is_multiple_of(scheme.format.block_size())
-        };
-
-        let mut stacks = Vec::new();
-        for tensor in source.tensors() {
-            let (module, part) = tensor.module_and_part();
-            if let Some(stack) = Stack::of(tensor) {
-                let names = [stack.bank.to_owned(), tensor.name.clone()].into_iter();
-                let matches = names.chain(stack.modules()).filter(|n| survey.is_ignored(n)).count();
-                let role = Roles::subtree(stack.bank).map(|(reason, _)| reason);
-                survey.skip(stack.bank, role.or((matches > 0).then_some(Reason::Ignored)));
-                stacks.extend((!stack.is_bias).then_some(stack));
-            } else if part == WEIGHT {
-                let ignored = survey.is_ignored(module) | survey.is_ignored(&tensor.name);
-                let role = roles.reason(module, &tensor.shape);
-                match (role.or(ignored.then_some(Reason::Ignored)), source.weight(tensor)?) {
-                    (None, Some(weight)) if is_aligned(&weight) => {
-                        survey.candidates.push(Some(Linear { module: module.into(), weight }));
-                    }
-                    (None, Some(_)) => survey.skip(module, Some(Reason::Unaligned)),
-                    (reason, _) => survey.skip(module, reason.or(Some(Reason::NotLinear))),
-                }
-            } else if tensor.shape.iter().filter(|&&size| size > 1).count() > 1 {
-                survey.skip(&tensor.name, Some(Reason::Parameter));
-            }
-        }
-        for stack in stacks {
-            if !survey.skipped.contains_key(stack.bank) {
-                for Slice { module, weight } in stack.split(source)? {
-                    survey.skip(stack.bank, (!is_aligned(&weight)).then_some(Reason::Unaligned));
-                    survey.candidates.push(Some(Linear { module, weight }));
-                }
-            }
-        }
-        Ok(survey)
-    }
-
-    fn is_ignored(&mut self, name: &str) -> bool {
-        let matching = self.patterns.iter_mut().filter(|(pattern, _)| pattern.matches(name));
-        matching.map(|(_, used)| *used = true).count() > 0
-    }
-
-    fn skip(&mut self, module: &str, reason: Option<Reason>) {
-        if let Some(reason) = reason {
-            self.skipped.entry(module.to_owned()).or_insert(reason);
-        }
-    }
-
-    /// The groups of candidates that are quantized. An engine loads siblings as one layer, and all
-    /// experts of a bank too, so if one of them stays, they all do.
-    fn settle_groups(&mut self) -> Vec<Vec<usize>> {
-        let candidates: Vec<_> = self.candidates.iter().flatten().collect();
-        let staying = self.skipped.keys().map(String::as_str);
-        let names: Vec<_> = candidates.iter().map(|c| &*c.module).chain(staying.clone()).collect();
-        let is_projection = |reason: &Reason| matches!(reason, Reason::Ignored | Reason::Unaligned);
-        let staying_banks: HashSet<_> = (self.skipped.iter())
-            .filter(|(_, reason)| is_projection(reason))
-            .map(|(module, _)| experts::bank_of(module).unwrap_or(module))
-            .collect();
-        let stays = |&index: &usize| {
-            index >= candidates.len()
-                || experts::bank_of(names[index]).is_some_and(|bank| staying_banks.contains(bank))
-        };
-        let (staying, quantized): (Vec<_>, _) =
-            siblings::groups(&names).into_iter().partition(|group| group.iter().any(stays));
-
-        for linear in staying.into_iter().flatten().filter_map(|index| candidates.get(index)) {
-            let module = Stack::of(linear.weight.tensor).map_or(&*linear.module, |s| s.bank);
-            self.skipped.entry(module.to_owned()).or_insert(Reason::Sibling);
-        }
-        quantized
+    pub fn quantizes_experts(&self) -> bool {
+        self.linears().any(|linear| linear.is_stacked || bank_of(&linear.module).is_some())
     }
 }
 
-fn nothing_to_quantize<T>(source: &Source, scheme: &Scheme, skipped: &[Skipped]) -> Result<T> {
+/// Settles the layout, and the layers to quantize in it.
+fn choose<'a>(brief: &mut Brief<'a, '_>, scheme: Scheme) -> Result<(Scheme, Survey<'a>)> {
+    let is_gpt_oss = is_gpt_oss(brief.hints);
+    if is_gpt_oss && scheme.format == Format::Mxfp4 {
+        let own = Scheme { layout: Layout::GptOss, ..scheme };
+        let survey = Survey::new(brief, own, Roles::of)?;
+        // Engines expect the experts of every layer to be quantized in this layout.
+        if survey.kept_banks.is_empty() && !survey.quantized.is_empty() {
+            return Ok((own, survey));
+        }
+    }
+    let mut survey = Survey::new(brief, scheme, Roles::of)?;
+    if survey.quantized.is_empty() {
+        let wider = Survey::new(brief, scheme, Roles::by_exclusion)?;
+        if wider.quantized.is_empty() {
+            return nothing_to_quantize(brief.source, scheme, &survey);
+        }
+        survey = wider;
+    }
+    let mut stacks = brief.source.tensors.iter().filter_map(Stack::of);
+    let grows = |stack: Stack| {
+        let is_fp4 = stack.tensor.values.and_then(|v| v.encoding).is_some_and(|e| e.is_packed);
+        is_fp4 && survey.kept_banks.contains(stack.bank)
+    };
+    if is_gpt_oss && stacks.any(grows) {
+        refuse!(
+            "{} would grow: engines load gpt-oss's experts only as floats or, all of them, in the \
+             MXFP4 that they already have. Serve it as it is, or pass --format bf16 for a plain model",
+            brief.source.model.folder.display()
+        );
+    }
+    Ok((scheme, survey))
+}
+
+fn nothing_to_quantize<T>(source: &Source, scheme: Scheme, survey: &Survey) -> Result<T> {
     let mut counts = BTreeMap::new();
-    for Skipped { name, reason } in skipped {
+    for (name, reason) in &survey.skipped {
         counts.entry(reason).or_insert((0, name)).0 += 1;
     }
-    let line = |(reason, (count, name))| format!("\n  {reason}: {count}, such as {name}");
-    let reasons: String = counts.into_iter().map(line).collect();
+    let phrase = |(reason, (count, name))| format!("{reason}: {count}, such as {name}");
+    let reasons: Vec<_> = counts.into_iter().map(phrase).collect();
+    let state = match reasons.is_empty() {
+        true => "no tensor is a module's weight".to_owned(),
+        false => format!("each module stays ({})", reasons.join("; ")),
+    };
     refuse!(
         "nothing in {} can be quantized: {} needs linear layers whose input size is a multiple of \
-         {}, and {}{reasons}",
+         {}, and {state}",
         source.model.folder.display(),
         scheme.format,
         scheme.format.block_size(),
-        if skipped.is_empty() { "no tensor is a module's weight" } else { "each module stays:" },
     )
 }

@@ -9,13 +9,24 @@ use crate::Result;
 use crate::error::refuse;
 
 pub const CONFIG: &str = "config.json";
-const LIMIT_MIB: u64 = 16;
+/// ModelOpt describes its checkpoints here, and older ones nowhere else.
+pub const MODELOPT_CONFIG: &str = "hf_quant_config.json";
+pub const CONFIG_LIMIT_MIB: u64 = 16;
 
-const QUANTIZATION: &str = "quantization_config";
+const QUANTIZATION: [&str; 2] = ["quantization_config", "compression_config"];
 /// Where a multimodal model describes its language model.
-const TEXT_SECTIONS: [&str; 3] = ["text_config", "llm_config", "language_config"];
+const TEXT_SECTIONS: [&str; 4] =
+    ["/text_config", "/llm_config", "/language_config", "/thinker_config/text_config"];
 
-pub struct ModelConfig(Map<String, Value>);
+const EXPERT_COUNTS: [&str; 4] =
+    ["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"];
+
+pub struct ModelConfig {
+    /// A JSON object.
+    root: Value,
+    /// What [`MODELOPT_CONFIG`] says, if there is one, in the form of a `quantization_config`.
+    pub modelopt: Option<Value>,
+}
 
 impl ModelConfig {
     pub fn read(folder: &Path) -> Result<Self> {
@@ -30,13 +41,22 @@ impl ModelConfig {
             };
             refuse!("{} has no {CONFIG}: {cure}", folder.display());
         }
-        json::read(&path, LIMIT_MIB).map(Self)
+        let root = json::read::<Map<_, _>>(&path, CONFIG_LIMIT_MIB)?.into();
+        // A copy that cannot be read is one that no loader reads either.
+        let modelopt = json::read::<Value>(&folder.join(MODELOPT_CONFIG), CONFIG_LIMIT_MIB).ok();
+        let modelopt = modelopt.and_then(|file| file["quantization"].as_object().cloned());
+        let modelopt = modelopt.map(|mut section| {
+            section.insert("quant_method".into(), "modelopt".into());
+            section.into()
+        });
+        Ok(Self { root, modelopt })
     }
 
     /// The values of `key`: the language model's first, then the whole model's.
     fn all(&self, key: &str) -> impl Iterator<Item = &Value> {
-        let nested = TEXT_SECTIONS.iter().filter_map(move |&name| self.0.get(name)?.get(key));
-        nested.chain(self.0.get(key)).filter(|value| !value.is_null())
+        let nested =
+            TEXT_SECTIONS.iter().filter_map(move |&name| self.root.pointer(name)?.get(key));
+        nested.chain(self.root.get(key)).filter(|value| !value.is_null())
     }
 
     pub fn size(&self, key: &str) -> Option<usize> {
@@ -61,20 +81,41 @@ impl ModelConfig {
         }
     }
 
+    /// The `model_type` of the whole model.
+    pub fn model_type(&self) -> Option<&str> {
+        self.root["model_type"].as_str()
+    }
+
+    /// The smallest number of experts that the config gives for any part of the model.
+    pub fn fewest_experts(&self) -> Option<usize> {
+        fn search(value: &Value) -> Option<usize> {
+            let counts = value.as_object()?.iter().filter_map(|(key, value)| match value {
+                _ if !EXPERT_COUNTS.contains(&key.as_str()) => search(value),
+                Value::Array(counts) => counts.iter().filter_map(as_size).min(),
+                count => as_size(count),
+            });
+            counts.min()
+        }
+        search(&self.root)
+    }
+
     pub fn quantization(&self) -> Option<&Value> {
-        self.all(QUANTIZATION).last().or_else(|| self.all("compression_config").last())
+        let own = QUANTIZATION.iter().find_map(|key| self.all(key).last());
+        own.or(self.modelopt.as_ref())
     }
 
     /// The file's text, with `quantization` in place of any earlier one.
-    pub fn text_with(&self, quantization: Value) -> String {
-        let mut config = self.0.clone();
-        for name in TEXT_SECTIONS {
-            if let Some(Value::Object(section)) = config.get_mut(name) {
-                section.shift_remove(QUANTIZATION);
+    pub fn text_with(&self, quantization: Option<Value>) -> String {
+        let mut config = self.root.clone();
+        for name in TEXT_SECTIONS.into_iter().chain([""]) {
+            if let Some(Value::Object(section)) = config.pointer_mut(name) {
+                section.retain(|key, _| !QUANTIZATION.contains(&key.as_str()));
             }
         }
-        config.insert(QUANTIZATION.into(), quantization);
-        json::to_text(&config.into())
+        if let Some(quantization) = quantization {
+            config[QUANTIZATION[0]] = quantization;
+        }
+        json::to_text(&config)
     }
 }
 

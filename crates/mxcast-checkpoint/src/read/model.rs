@@ -13,7 +13,7 @@ use crate::error::refuse;
 
 pub const INDEX: &str = "model.safetensors.index.json";
 pub const SINGLE_SHARD: &str = "model.safetensors";
-const INDEX_LIMIT_MIB: u64 = 64;
+pub const INDEX_LIMIT_MIB: u64 = 128;
 
 pub struct Model {
     pub folder: PathBuf,
@@ -56,7 +56,7 @@ impl Model {
         }
         tensors.sort_by(|a, b| a.name.cmp(&b.name));
         if let Some(pair) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            let [first, second] = [0, 1].map(|index| pair[index].shard.path.display());
+            let [first, second] = [0, 1].map(|index| pair[index].shard.path().display());
             refuse!("{} is in both {first} and {second}: download the model again", pair[0].name);
         }
         let (folder, absent, unlisted) = (folder.to_owned(), Vec::new(), Vec::new());
@@ -71,7 +71,7 @@ impl Model {
         let names = self.tensors.iter().map(|tensor| &tensor.name);
         self.unlisted = names.filter(|&name| !weight_map.contains_key(name)).cloned().collect();
         let is_absent = |(name, shard): &(String, String)| {
-            self.get(name).is_none_or(|tensor| tensor.shard.path != self.folder.join(shard))
+            self.get(name).is_none_or(|tensor| tensor.shard.path() != self.folder.join(shard))
         };
         self.absent = weight_map.into_iter().filter(is_absent).collect();
     }

@@ -1,9 +1,8 @@
 //! One safetensors file, and the tensors in it.
 
-use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mxcast_core::Float;
@@ -12,17 +11,18 @@ use safetensors::tensor::Metadata;
 
 use super::file;
 use crate::error::{Attempt, refuse};
+use crate::handle::Handle;
 use crate::{Result, workers};
 
-const HEADER_LIMIT_MIB: u64 = 32;
+/// The limit of the safetensors format itself.
+const HEADER_LIMIT_MB: u64 = 100;
 const AGAIN: &str = "download it again";
 
 pub struct Shard {
     /// Its place among the model's shards.
     pub number: usize,
-    pub path: PathBuf,
     pub size: u64,
-    file: File,
+    file: Handle,
 }
 
 /// A tensor in a shard. Its shape agrees with its size, and its bytes lie within the file.
@@ -38,7 +38,8 @@ pub struct Stored {
 impl Shard {
     pub fn open(number: usize, path: PathBuf) -> Result<(Arc<Self>, Vec<Stored>)> {
         let (file, size) = file::open(&path)?;
-        let shard = Arc::new(Self { number, path, size, file });
+        let file = Handle::new(path.clone(), &file, false).or_cannot("read", &path)?;
+        let shard = Arc::new(Self { number, size, file });
         let (header, data_start) = shard.header()?;
         let tensors = header.tensors().into_iter().map(|(name, info)| Stored {
             name,
@@ -52,9 +53,13 @@ impl Shard {
         Ok((shard, tensors))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     /// The header, and where the data starts.
     fn header(&self) -> Result<(Metadata, u64)> {
-        let (name, size) = (self.path.display(), self.size);
+        let (name, size) = (self.path().display(), self.size);
         let at_least = |needed: u64| match size < needed {
             true => refuse!("{name} is truncated: it has {size} bytes of {needed}; {AGAIN}"),
             false => Ok(needed),
@@ -63,10 +68,10 @@ impl Shard {
         at_least(8)?;
         self.read(0, &mut length)?;
         let length = u64::from_le_bytes(length);
-        if length > HEADER_LIMIT_MIB << 20 {
+        if length > HEADER_LIMIT_MB * 1_000_000 {
             refuse!(
-                "{name} claims a header of {length} bytes, and the limit is {HEADER_LIMIT_MIB} \
-                 MiB: it is damaged or not a safetensors file; {AGAIN}"
+                "{name} claims a header of {length} bytes, and the limit is {HEADER_LIMIT_MB} \
+                 MB: it is damaged or not a safetensors file; {AGAIN}"
             );
         }
         let data_start = at_least(8 + length)?;
@@ -84,7 +89,7 @@ impl Shard {
     }
 
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(into, offset).or_cannot("read", &self.path)
+        self.file.with(|file| file.read_exact_at(into, offset)).or_cannot("read", self.path())
     }
 }
 
@@ -107,6 +112,14 @@ impl Stored {
             Dtype::BF16 => Some(Float::BF16),
             _ => None,
         }
+    }
+
+    /// Whether it is a weight or a bias. These must be finite, unlike masks and clipping bounds.
+    pub fn is_parameter(&self) -> bool {
+        let (module, part) = self.module_and_part();
+        let is_stack =
+            module.ends_with(".experts") && part.trim_end_matches("_bias").ends_with("_proj");
+        is_stack || matches!(part, "weight" | "bias")
     }
 
     pub fn is_fp8(&self) -> bool {

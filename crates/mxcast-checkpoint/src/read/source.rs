@@ -1,99 +1,109 @@
-//! A model that can be converted: one in floats, or in block FP8.
+//! A model as the plain tensors that it stands for, whether it is stored in floats, FP8 or FP4.
 
-use std::path::Path;
+use std::collections::HashSet;
 
-use safetensors::Dtype;
-
-use super::config::as_size;
-use super::weight::BlockScales;
+use super::quantized::{Flavour, Found};
 use super::{INDEX, Model, Stored, Weight};
+use crate::Result;
 use crate::error::refuse;
-use crate::{Result, scheme};
 
-/// Follows the name of an FP8 weight. In spite of the name, these scales multiply.
-const FP8_SCALES: &str = "_scale_inv";
-/// Parts that only a quantized module has.
-const QUANTIZED_PARTS: [&str; 5] =
-    [scheme::PACKED, scheme::SCALE, scheme::GLOBAL_SCALE, "qweight", "gate_up_proj_blocks"];
+/// The endings of tensors that only a quantized model has.
+const QUANTIZED: [&str; 5] =
+    [".weight_packed", ".weight_scale", ".weight_global_scale", ".qweight", ".gate_up_proj_blocks"];
+/// The endings of tensors that change the meaning of a quantized weight in a way that is not read.
+const UNREAD: [&str; 3] = [".weight_zero_point", ".weight_scale_2", ".pre_quant_scale"];
+/// The endings of a quantized model's tensors that describe no weight, and are left behind.
+#[rustfmt::skip]
+const DROPPED: [&str; 9] = [
+    "input_scale", "input_global_scale", "activation_scale", ".weight_shape", ".q_scale",
+    ".k_scale", ".v_scale", ".kv_scale", "_scale_inv",
+];
 
-pub struct Source {
-    pub model: Model,
-    /// The rows and columns that share a scale, if the model is in block FP8.
-    fp8_block: Option<[usize; 2]>,
+pub struct Source<'a> {
+    pub model: &'a Model,
+    /// Sorted by name.
+    pub tensors: Vec<Tensor<'a>>,
+    /// The scales of activations and of the key-value cache that the model has.
+    pub dropped: Vec<&'a Stored>,
 }
 
-impl Source {
-    pub fn open(folder: &Path) -> Result<Self> {
-        let model = Model::open(folder)?;
+/// A tensor, with the name and shape that it has in a plain model.
+pub struct Tensor<'a> {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// Its values or its codes.
+    pub stored: &'a Stored,
+    /// `None` for integers and for `f64`.
+    pub values: Option<Weight<'a>>,
+}
+
+impl Tensor<'_> {
+    pub fn is_quantized(&self) -> bool {
+        self.values.is_some_and(|values| values.encoding.is_some())
+    }
+
+    /// The module's name, if this is a module's weight.
+    pub fn module(&self) -> Option<&str> {
+        self.name.strip_suffix(".weight").or((self.name == "weight").then_some(""))
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn new(model: &'a Model) -> Result<Self> {
         if let Some((tensor, shard)) = model.absent.first() {
-            let index = folder.join(INDEX);
+            let index = model.folder.join(INDEX);
             refuse!(
                 "{} puts {tensor} in {shard}, which does not hold it: download the model again",
                 index.display()
             );
         }
-        let fp8_block = fp8_block(&model);
-        let is_quantized = |tensor: &&Stored| QUANTIZED_PARTS.contains(&tensor.module_and_part().1);
-        let evidence = match model.config.quantization() {
-            Some(config) if fp8_block.is_none() => {
-                Some(format!("its quant_method is {}", config["quant_method"]))
+        let flavour = Flavour::of(model)?;
+        let (mut tensors, mut scales, mut others) = (Vec::new(), HashSet::new(), Vec::new());
+        for stored in &model.tensors {
+            match flavour.as_ref().map(|flavour| flavour.decode(stored)).transpose()?.flatten() {
+                Some(Found { tensor, companions }) => {
+                    tensors.push(tensor);
+                    scales.extend(companions.into_iter().map(|companion| &*companion.name));
+                }
+                None => others.push(stored),
             }
-            _ => model.tensors.iter().find(is_quantized).map(|t| format!("it has {}", t.name)),
-        };
-        if let Some(evidence) = evidence {
-            refuse!(
-                "{} is already quantized ({evidence}): start from the original model, in bf16, \
-                 f16, f32 or block FP8",
-                folder.display()
-            );
         }
-        Ok(Self { model, fp8_block })
+        others.retain(|stored| !scales.contains(&*stored.name));
+        let ends =
+            |stored: &Stored, endings: &[&str]| endings.iter().any(|e| stored.name.ends_with(e));
+        let is_unread =
+            |s: &&&Stored| ends(s, &QUANTIZED) || (flavour.is_some() && ends(s, &UNREAD));
+        if let Some(stored) = others.iter().find(is_unread) {
+            return Flavour::unreadable(model, &format!("it has {}", stored.name));
+        }
+        let (dropped, plain): (Vec<_>, _) =
+            others.into_iter().partition(|stored| flavour.is_some() && ends(stored, &DROPPED));
+        for stored in plain {
+            tensors.push(Self::plain(model, stored)?);
+        }
+        tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        if let Some(pair) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            refuse!("{} is stored twice, quantized and not: the model is damaged", pair[0].name);
+        }
+        Ok(Self { model, tensors, dropped })
     }
 
-    /// The model's tensors, without the scales of its FP8 quantization.
-    pub fn tensors(&self) -> impl Iterator<Item = &Stored> {
-        let is_scale = |name: &str| {
-            [FP8_SCALES, ".input_scale", "activation_scale"].iter().any(|end| name.ends_with(end))
-        };
-        self.model.tensors.iter().filter(move |t| self.fp8_block.is_none() || !is_scale(&t.name))
+    fn plain(model: &Model, stored: &'a Stored) -> Result<Tensor<'a>> {
+        let Stored { name, dtype, shape, .. } = stored;
+        if stored.is_fp8() {
+            refuse!(
+                "{name} is FP8, which can be decoded only as a matrix with scales, such as \
+                 {name}_scale_inv, and a quantization_config: start from the model in bf16"
+            );
+        } else if model.get(&format!("{name}_scale_inv")).is_some() {
+            refuse!("{name} has FP8 scales, but is {dtype}: the model is damaged");
+        }
+        let values = Weight::of_floats(stored);
+        Ok(Tensor { name: name.clone(), shape: shape.clone(), stored, values })
     }
 
-    /// The values of a tensor, or `None` if it holds neither floats nor FP8.
-    pub fn weight<'a>(&'a self, tensor: &'a Stored) -> Result<Option<Weight<'a>>> {
-        let name = &tensor.name;
-        let scales = self.model.get(&format!("{name}{FP8_SCALES}"));
-        if !tensor.is_fp8() {
-            if scales.is_some() {
-                refuse!("{name} has FP8 scales, but is {}: the model is damaged", tensor.dtype);
-            }
-            return Ok(Weight::of_floats(tensor));
-        }
-        let (Some(block), Some(scales), [stack @ .., rows, cols]) =
-            (self.fp8_block, scales, &tensor.shape[..])
-        else {
-            refuse!(
-                "{name} is FP8, which can be decoded only as a matrix with {name}{FP8_SCALES} \
-                 and the config's weight_block_size: start from the model in bf16"
-            );
-        };
-        let shape = [stack, &[rows.div_ceil(block[0]), cols.div_ceil(block[1])]].concat();
-        if scales.shape != shape || (scales.float().is_none() && scales.dtype != Dtype::F8_E8M0) {
-            refuse!(
-                "{} is {} {:?}, but blocks of {block:?} need floats of shape {shape:?}",
-                scales.name,
-                scales.dtype,
-                scales.shape
-            );
-        }
-        let scales = BlockScales { tensor: scales, block, matrix: [*rows, *cols] };
-        Ok(Some(Weight::whole(tensor, Some(scales))))
-    }
-}
-
-fn fp8_block(model: &Model) -> Option<[usize; 2]> {
-    let config = model.config.quantization().filter(|config| config["quant_method"] == "fp8")?;
-    match &config["weight_block_size"].as_array()?[..] {
-        [rows, cols] => Some([as_size(rows)?, as_size(cols)?]),
-        _ => None,
+    pub fn get(&self, name: &str) -> Option<&Tensor<'a>> {
+        let index = self.tensors.binary_search_by(|tensor| tensor.name.as_str().cmp(name));
+        index.ok().map(|index| &self.tensors[index])
     }
 }

@@ -1,16 +1,14 @@
-//! A matrix of weights, read as `f32` one window at a time. Widening is exact.
+//! Weights, read as `f32` one window at a time, however they are stored.
 
 use std::iter::zip;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+use mxcast::Format;
 use mxcast_core::Float;
-use mxcast_core::minifloat::{E4M3, E5M2, decode_e8m0};
-use safetensors::Dtype;
 
 use super::Stored;
+use super::decode::{Decoder, Encoding, widen};
 use crate::{Result, workers};
 
 /// Elements in a window: few enough that all stages of a cast work in the L2 cache.
@@ -18,23 +16,18 @@ const WINDOW: usize = 1 << 15;
 /// A transposed matrix takes one read per column and window, so its windows are larger.
 const TRANSPOSED_WINDOW: usize = 1 << 19;
 
-/// A matrix within a stored tensor: all of it, or one expert's projection.
+/// A view of a stored tensor as matrices: all of them, or one expert's projection.
 #[derive(Clone, Copy)]
 pub struct Weight<'a> {
     pub tensor: &'a Stored,
+    /// How the tensor's codes stand for values, unless it holds plain floats.
+    pub encoding: Option<Encoding<'a>>,
+    /// The number of matrices, which follow one another in the tensor.
+    pub count: usize,
     pub shape: [usize; 2],
-    scales: Option<BlockScales<'a>>,
     /// Where the first element is in the tensor, and the steps to the next row and column.
     first: usize,
     strides: [usize; 2],
-}
-
-/// The scales of an FP8 tensor, which is a stack of matrices.
-#[derive(Clone, Copy)]
-pub(super) struct BlockScales<'a> {
-    pub tensor: &'a Stored,
-    pub block: [usize; 2],
-    pub matrix: [usize; 2],
 }
 
 /// The buffers that a thread reads into.
@@ -45,61 +38,106 @@ pub struct Window {
     decoder: Decoder,
 }
 
-#[derive(Default)]
-struct Decoder {
-    raw: Vec<u16>,
-    scales: Vec<f32>,
-}
-
 impl<'a> Weight<'a> {
     /// All of a tensor of `f32`, `f16` or `bf16`.
     pub fn of_floats(tensor: &'a Stored) -> Option<Self> {
-        tensor.float().map(|_| Self::whole(tensor, None))
+        tensor.float().map(|_| Self::whole(tensor, &tensor.shape, None))
     }
 
-    pub(super) fn whole(tensor: &'a Stored, scales: Option<BlockScales<'a>>) -> Self {
-        let cols = tensor.shape.last().map_or(1, |&cols| cols.max(1));
-        Self { tensor, shape: [tensor.len() / cols, cols], scales, first: 0, strides: [cols, 1] }
+    /// All of a tensor, whose elements have this shape once they are unpacked.
+    pub(super) fn whole(
+        tensor: &'a Stored,
+        shape: &[usize],
+        encoding: Option<Encoding<'a>>,
+    ) -> Self {
+        let (count, rows, cols) = match *shape {
+            _ if tensor.bytes == 0 => (1, 0, 1),
+            [ref stack @ .., rows, cols] => (stack.iter().product(), rows, cols),
+            _ => (1, 1, tensor.len()),
+        };
+        Self { tensor, encoding, count, shape: [rows, cols], first: 0, strides: [cols, 1] }
     }
 
-    /// Another matrix in the same tensor.
-    pub fn view(self, first: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
-        Self { first, shape, strides, ..self }
+    /// One of the matrices.
+    pub fn matrix(self, index: usize) -> Self {
+        Self { count: 1, first: self.first + index * self.matrix_len(), ..self }
+    }
+
+    /// Each matrix, transposed.
+    pub fn transposed(self) -> Self {
+        let ([rows, cols], [row_stride, col_stride]) = (self.shape, self.strides);
+        Self { shape: [cols, rows], strides: [col_stride, row_stride], ..self }
+    }
+
+    /// Some rows of a single matrix: `rows` of them, `step` apart, from `start` on.
+    pub fn rows(self, start: usize, step: usize, rows: usize) -> Self {
+        let [row_stride, col_stride] = self.strides;
+        let (first, strides) = (self.first + start * row_stride, [step * row_stride, col_stride]);
+        Self { first, strides, shape: [rows, self.shape[1]], ..self }
     }
 
     pub fn len(&self) -> usize {
+        self.count * self.matrix_len()
+    }
+
+    fn matrix_len(&self) -> usize {
         self.shape[0] * self.shape[1]
     }
 
     /// The size in the file of so many elements.
     pub fn stored_bytes(&self, elements: usize) -> usize {
-        elements * self.tensor.dtype.bitsize() / 8
+        let is_packed = self.encoding.is_some_and(|encoding| encoding.is_packed);
+        if is_packed { elements / 2 } else { elements * self.tensor.dtype.bitsize() / 8 }
     }
 
     fn is_contiguous(&self) -> bool {
         self.strides == [self.shape[1], 1]
     }
 
-    /// Ranges of elements, in row-major order. They never cut a block.
+    /// The FP4 format that the weights are stored in, if its blocks run along this view's rows.
+    pub fn fp4_format(&self) -> Option<Format> {
+        self.encoding.filter(|_| self.strides[1] == 1)?.fp4_format()
+    }
+
+    /// Where a single matrix starts in the tensor, if it is stored in one piece.
+    pub fn contiguous_start(&self) -> Option<usize> {
+        (self.is_contiguous() && self.count == 1).then_some(self.first)
+    }
+
+    /// Ranges of elements, in row-major order. They never cut a block, nor span two matrices.
     pub fn windows(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        workers::windows(self.len(), if self.is_contiguous() { WINDOW } else { TRANSPOSED_WINDOW })
+        let (len, size) =
+            (self.matrix_len(), if self.strides[1] == 1 { WINDOW } else { TRANSPOSED_WINDOW });
+        (0..self.count).flat_map(move |matrix| {
+            workers::windows(len, size).map(move |r| matrix * len + r.start..matrix * len + r.end)
+        })
     }
 
     pub fn read<'w>(&self, range: Range<usize>, window: &'w mut Window) -> Result<&'w [f32]> {
         let Window { values, column, decoder } = window;
         values.resize(range.len(), 0.0);
+        let ([_, cols], [row_stride, col_stride]) = (self.shape, self.strides);
+        let place = |index: usize| {
+            let within = index % self.matrix_len();
+            self.first + (index - within) + within / cols * row_stride + within % cols * col_stride
+        };
         if self.is_contiguous() {
             self.read_run(self.first + range.start, values, decoder)?;
-            return Ok(values);
-        }
-        let ([_, cols], [row_stride, col_stride]) = (self.shape, self.strides);
-        // Each of the window's first `cols` elements heads one of its columns.
-        for (head, index) in range.clone().take(cols).enumerate() {
-            let start = self.first + index / cols * row_stride + index % cols * col_stride;
-            column.resize((range.end - 1 - index) / cols * row_stride + 1, 0.0);
-            self.read_run(start, column, decoder)?;
-            let places = values[head..].iter_mut().step_by(cols);
-            zip(places, column.iter().step_by(row_stride)).for_each(|(to, &from)| *to = from);
+        } else if col_stride == 1 {
+            let (mut index, mut rest) = (range.start, &mut values[..]);
+            while !rest.is_empty() {
+                let (row, later) = rest.split_at_mut(rest.len().min(cols - index % cols));
+                self.read_run(place(index), row, decoder)?;
+                (index, rest) = (index + row.len(), later);
+            }
+        } else {
+            // Each of the window's first `cols` elements heads one of its columns.
+            for (head, index) in range.clone().take(cols).enumerate() {
+                column.resize((range.end - 1 - index) / cols * row_stride + 1, 0.0);
+                self.read_run(place(index), column, decoder)?;
+                let places = values[head..].iter_mut().step_by(cols);
+                zip(places, column.iter().step_by(row_stride)).for_each(|(to, &from)| *to = from);
+            }
         }
         Ok(values)
     }
@@ -117,33 +155,10 @@ impl<'a> Weight<'a> {
 
     /// Decodes consecutive elements of the tensor.
     fn read_run(&self, start: usize, values: &mut [f32], decoder: &mut Decoder) -> Result<()> {
-        widen(self.tensor, start, values, &mut decoder.raw)?;
-        self.scales.map_or(Ok(()), |scales| scales.apply(start, values, decoder))
-    }
-}
-
-impl BlockScales<'_> {
-    /// Scales the tensor's elements from `start` on.
-    fn apply(&self, mut start: usize, mut values: &mut [f32], decoder: &mut Decoder) -> Result<()> {
-        let ([rows, cols], [block_rows, block_cols]) = (self.matrix, self.block);
-        while !values.is_empty() {
-            let (row, col) = (start / cols, start % cols);
-            let (line, rest) = values.split_at_mut(values.len().min(cols - col));
-            let scale_row = row / rows * rows.div_ceil(block_rows) + row % rows / block_rows;
-            let blocks = col / block_cols..(col + line.len()).div_ceil(block_cols);
-            let first = scale_row * cols.div_ceil(block_cols) + blocks.start;
-            decoder.scales.resize(blocks.len(), 0.0);
-            widen(self.tensor, first, &mut decoder.scales, &mut decoder.raw)?;
-
-            start += line.len();
-            let (head, tail) = line.split_at_mut(line.len().min(block_cols - col % block_cols));
-            let blocks = [head].into_iter().chain(tail.chunks_mut(block_cols));
-            for (block, scale) in zip(blocks, &decoder.scales) {
-                block.iter_mut().for_each(|value| *value *= scale);
-            }
-            values = rest;
+        match &self.encoding {
+            Some(encoding) => encoding.decode(self.tensor, start, values, decoder),
+            None => widen(self.tensor, start, values, &mut decoder.raw),
         }
-        Ok(())
     }
 }
 
@@ -157,38 +172,4 @@ pub fn amax(bytes: &[u8], float: Float) -> f32 {
         elements.fold(0, |largest, bits| largest.max(bits & i16::MAX)) as u32
     };
     float.widen(bits)
-}
-
-/// Reads `values` from the element `start` of a tensor of floats, FP8 or E8M0.
-fn widen(tensor: &Stored, start: usize, values: &mut [f32], raw: &mut Vec<u16>) -> Result<()> {
-    static TABLES: LazyLock<[[f32; 256]; 3]> = LazyLock::new(|| {
-        let decoders: [fn(u8) -> f32; 3] = [|c| E4M3.decode(c), |c| E5M2.decode(c), decode_e8m0];
-        decoders.map(|decode| std::array::from_fn(|code| decode(code as u8)))
-    });
-    const { assert!(cfg!(target_endian = "little"), "safetensors files are little-endian") };
-
-    let size = tensor.dtype.bitsize() / 8;
-    if tensor.dtype == Dtype::F32 {
-        return tensor.read(start * size, cast_slice_mut(values));
-    }
-    if raw.len() < values.len() {
-        raw.resize(values.len(), 0);
-    }
-    let raw = &mut raw[..values.len()];
-    tensor.read(start * size, &mut cast_slice_mut(raw)[..values.len() * size])?;
-    let look_up = |values: &mut [f32], table: &[f32; 256]| {
-        let codes: &[u8] = cast_slice(raw);
-        zip(values, codes).for_each(|(value, &code)| *value = table[usize::from(code)]);
-    };
-    match tensor.dtype {
-        Dtype::BF16 => {
-            zip(values, &*raw).for_each(|(v, &bits)| *v = f32::from_bits(u32::from(bits) << 16));
-        }
-        Dtype::F16 => raw.reinterpret_cast::<half::f16>().convert_to_f32_slice(values),
-        Dtype::F8_E4M3 => look_up(values, &TABLES[0]),
-        Dtype::F8_E5M2 => look_up(values, &TABLES[1]),
-        Dtype::F8_E8M0 => look_up(values, &TABLES[2]),
-        other => unreachable!("a weight of type {other}"),
-    }
-    Ok(())
 }

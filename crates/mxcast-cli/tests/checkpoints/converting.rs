@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::model::{FORMATS, INDEX, Model, Tensor, layer, relative_error};
 use crate::sandbox::Sandbox;
 
-fn reason<'a>(summary: &'a Value, module: &str) -> Option<&'a str> {
+pub fn reason<'a>(summary: &'a Value, module: &str) -> Option<&'a str> {
     let mut skipped = summary["skipped"].as_array().unwrap().iter();
     skipped.find(|entry| entry["name"] == module)?["reason"].as_str()
 }
@@ -81,7 +81,7 @@ fn what_is_unsafe_to_quantize_stays_and_is_ignored() {
         ("model.layers.0.mlp.shared_expert_gate", [1, 64], "router"),
         ("model.embed_tokens", [100, 64], "embedding"),
         ("model.layers.0.mlp.down_proj", [64, 588], "unaligned"),
-        ("model.layers.0.empty", [64, 0], "unaligned"),
+        ("model.layers.0.mlp.fc", [64, 0], "unaligned"),
         ("vision_tower.encoder.layers.0.mlp.fc1", [64, 64], "tower"),
         ("multi_modal_projector.linear_1", [64, 64], "tower"),
         ("mtp.layers.0.mlp.down_proj", [64, 64], "draft"),

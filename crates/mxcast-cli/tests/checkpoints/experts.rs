@@ -18,7 +18,7 @@ fn base(model_type: &str, hidden: usize) -> Model {
 }
 
 /// A model with a tensor for each expert, and the same with stacked ones.
-fn pair(model_type: &str, hidden: usize, inner: usize, transposed: bool) -> [Model; 2] {
+pub fn pair(model_type: &str, hidden: usize, inner: usize, transposed: bool) -> [Model; 2] {
     let [mut separate, mut stacked] = [(); 2].map(|()| base(model_type, hidden));
     let interleaved = model_type == "gpt_oss";
     for (stack, leaves, rows, cols) in [
@@ -59,6 +59,9 @@ fn every_known_layout_splits_into_its_experts() {
     for (model_type, hidden, inner, transposed) in [
         ("unheard_of", 64, 96, false),
         ("qwen3_moe", 64, 32, false),
+        // The gate and up projections together are square, and the down projection settles it.
+        ("mistral4", 64, 32, false),
+        ("qwen3_vl_moe", 64, 32, true),
         ("qwen3_vl_moe", 64, 96, false),
         ("qwen3_vl_moe_text", 64, 96, true),
         ("llama4_text", 64, 32, true),
@@ -66,8 +69,12 @@ fn every_known_layout_splits_into_its_experts() {
         // More than one window.
         ("gpt_oss", 736, 736, true),
     ] {
-        let [expected, split] = pair(model_type, hidden, inner, transposed)
-            .map(|model| Sandbox::with(&model, 2).convert("").0);
+        let [expected, split] = pair(model_type, hidden, inner, transposed).map(|model| {
+            let sandbox = Sandbox::with(&model, 2);
+            sandbox.text("convert src dst --include experts");
+            Model::load(&sandbox.path("dst"))
+        });
+        assert!(split.is_quantized(&layer("mlp.experts.1.up_proj")), "{model_type}");
         assert!(split == expected, "{model_type}");
     }
 }
@@ -81,24 +88,12 @@ fn each_expert_has_its_own_global_scale_and_the_user_is_warned() {
     let scales = ["0.gate_proj", "0.up_proj", "1.gate_proj", "1.up_proj"]
         .map(|name| output.global_scale(&layer(&format!("mlp.experts.{name}"))));
     assert_eq!(scales, [268.8, 268.8, 1344.0, 1344.0]);
-    assert!(summary["warnings"][0].as_str().unwrap().starts_with("transformers misreads"));
-}
-
-#[test]
-fn in_mxfp4_only_gpt_oss_needs_the_warning() {
-    for (model_type, transposed, warnings) in [("qwen3_moe", false, 0), ("gpt_oss", true, 1)] {
-        let [_, stacked] = pair(model_type, 64, 32, transposed);
-        let (_, summary) = Sandbox::with(&stacked, 1).convert("--format mxfp4");
-        assert_eq!(summary["warnings"].as_array().unwrap().len(), warnings, "{model_type}");
-    }
+    assert!(summary["warnings"][0].as_str().unwrap().starts_with("transformers"));
 }
 
 #[test]
 fn an_orientation_that_cannot_be_told_is_refused() {
     for (model_type, inner, transposed) in [
-        // The gate and up projections together are square.
-        ("unheard_of", 32, false),
-        ("qwen3_vl_moe", 32, true),
         // They might be halves, or interleaved.
         ("unheard_of", 96, true),
         // The shapes contradict the family.

@@ -53,6 +53,11 @@ impl Tensor {
         self.bytes.chunks(self.dtype.bitsize() / 8).map(decode).collect()
     }
 
+    /// The values of packed E2M1 codes.
+    pub fn nibbles(&self) -> Vec<f32> {
+        self.bytes.iter().flat_map(|byte| [e2m1(byte & 15), e2m1(byte >> 4)]).collect()
+    }
+
     pub fn set(&mut self, index: usize, value: f32) {
         let element = Self::new(self.dtype, &[1], [value]).bytes;
         self.bytes[index * element.len()..][..element.len()].copy_from_slice(&element);
@@ -94,23 +99,21 @@ impl Model {
         model.add("model.embed_tokens.weight", &[100, 64]);
         model.add("model.norm.weight", &[64]);
         model.add(&layer("self_attn.q_proj.bias"), &[64]);
-        for (name, shape) in [
-            ("self_attn.q_proj", [64, 64]),
-            ("self_attn.k_proj", [16, 64]),
-            ("self_attn.v_proj", [16, 64]),
-            ("self_attn.o_proj", [64, 64]),
-            ("mlp.gate_proj", [96, 64]),
-            ("mlp.up_proj", [96, 64]),
-            ("mlp.down_proj", [64, 96]),
-        ] {
-            model.add(&layer(&format!("{name}.weight")), &shape);
-        }
+        model.add_all(&layer("self_attn."), &["q_proj", "o_proj"], &[64, 64]);
+        model.add_all(&layer("self_attn."), &["k_proj", "v_proj"], &[16, 64]);
+        model.add_all(&layer("mlp."), &["gate_proj", "up_proj"], &[96, 64]);
+        model.add(&layer("mlp.down_proj.weight"), &[64, 96]);
         model
     }
 
     pub fn add(&mut self, name: &str, shape: &[usize]) {
         let seed = name.bytes().fold(0_u64, |seed, byte| seed.rotate_left(5) ^ u64::from(byte));
         self.tensors.insert(name.into(), Tensor::random(shape, seed));
+    }
+
+    /// Gives each of these modules a weight of one shape.
+    pub fn add_all(&mut self, parent: &str, modules: &[&str], shape: &[usize]) {
+        modules.iter().for_each(|module| self.add(&format!("{parent}{module}.weight"), shape));
     }
 
     /// A tensor of the first layer.
@@ -163,22 +166,45 @@ impl Model {
         Self { config: json("config.json"), tensors }
     }
 
+    pub fn ignore_list(&self) -> Vec<&str> {
+        let entries = self.config["quantization_config"]["ignore"].as_array().unwrap();
+        entries.iter().map(|entry| entry.as_str().unwrap()).collect()
+    }
+
+    /// Whether a loader that calls a module by this name leaves it unquantized.
     pub fn ignores(&self, module: &str) -> bool {
-        self.config["quantization_config"]["ignore"].as_array().unwrap().contains(&json!(module))
+        let is_modelopt = self.config["quantization_config"]["quant_method"] == "modelopt";
+        let matches = |expression: &str| {
+            fancy_regex::Regex::new(&format!("^(?:{expression})"))
+                .unwrap()
+                .is_match(module)
+                .unwrap()
+        };
+        self.ignore_list().into_iter().any(|entry| match entry.strip_prefix("re:") {
+            _ if is_modelopt => {
+                module.contains(entry)
+                    || matches(&(entry.replace('.', r"\.").replace('*', ".*") + "$"))
+            }
+            Some(expression) => matches(expression),
+            None => entry == module,
+        })
+    }
+
+    pub fn is_quantized(&self, module: &str) -> bool {
+        self.tensors.contains_key(&format!("{module}.weight_scale"))
     }
 
     pub fn global_scale(&self, module: &str) -> f32 {
-        self.tensors.get(&format!("{module}.weight_global_scale")).map_or(1.0, |t| t.values()[0])
+        let part = |part| self.tensors.get(&format!("{module}.{part}")).map(|t| t.values()[0]);
+        part("weight_global_scale").or(part("weight_scale_2").map(f32::recip)).unwrap_or(1.0)
     }
 
     /// The weight of a quantized module.
     pub fn decode(&self, module: &str) -> Vec<f32> {
         let part = |part| self.tensors.get(&format!("{module}.{part}"));
-        let elements = match part("weight_packed") {
-            Some(packed) => {
-                packed.bytes.iter().flat_map(|b| [e2m1(b & 15), e2m1(b >> 4)]).collect()
-            }
-            None => part("weight").unwrap().values(),
+        let elements = match part("weight_packed").or(part("weight")).unwrap() {
+            packed if packed.dtype == Dtype::U8 => packed.nibbles(),
+            bytes => bytes.values(),
         };
         let (scales, global) = (part("weight_scale").unwrap().values(), self.global_scale(module));
         let blocks = elements.chunks(elements.len() / scales.len()).zip(scales);

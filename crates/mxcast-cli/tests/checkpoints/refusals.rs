@@ -63,10 +63,11 @@ fn pickled_weights_only() {
 }
 
 #[test]
-fn an_already_quantized_model() {
+fn a_model_that_is_quantized_in_an_unknown_way() {
     let sandbox = Sandbox::with(&Model::llama(), 1);
     sandbox.convert("");
-    sandbox.refuses("convert dst again", &["already quantized", "compressed-tensors", "original"]);
+    sandbox.write("dst/config.json", r#"{"quantization_config": {"quant_method": "gptq"}}"#);
+    sandbox.refuses("convert dst again", &["already quantized", "gptq", "original"]);
     sandbox.write("dst/config.json", "{}");
     sandbox.refuses("convert dst again", &["already quantized", "weight_global_scale"]);
 }
@@ -116,7 +117,7 @@ fn json_past_the_limits() {
     let sandbox = Sandbox::with(&Model::llama(), 1);
     let deep = r#"{"a":"#.repeat(100_000);
     sandbox.write("src/model.safetensors", (1_u64 << 40).to_le_bytes());
-    sandbox.refuses(CONVERT, &["model.safetensors", "the limit is 32 MiB"]);
+    sandbox.refuses(CONVERT, &["model.safetensors", "the limit is 100 MB"]);
     let header = [&(deep.len() as u64).to_le_bytes(), deep.as_bytes()].concat();
     sandbox.write("src/model.safetensors", header);
     sandbox.refuses(CONVERT, &["model.safetensors", "recursion limit"]);

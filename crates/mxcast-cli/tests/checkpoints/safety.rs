@@ -93,8 +93,10 @@ fn a_full_disk_changes_nothing() {
 fn only_force_replaces_a_destination() {
     let sandbox = Sandbox::with(&Model::llama(), 1);
     sandbox.write("dst/notes.txt", "mine");
-    sandbox.refuses("convert src dst", &["dst exists", "--force"]);
+    sandbox.refuses("convert src dst", &["dst exists", "new or empty folder"]);
+    assert!(!String::from_utf8_lossy(&sandbox.run("convert src dst").stderr).contains("--force"));
     sandbox.convert("");
+    sandbox.refuses("convert src dst", &["dst exists", "--force"]);
     assert!(!sandbox.path("dst/notes.txt").exists());
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 2);
 }
