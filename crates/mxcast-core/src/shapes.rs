@@ -3,7 +3,7 @@
 use crate::groups::{Extent, GRANULE, Split};
 use crate::layout::{data_shape, scale_shape};
 use crate::tensor::checked_matrix;
-use crate::{Activation, Checked, Direction, Recipe, job};
+use crate::{Activation, Checked, Direction, Format, Recipe, job};
 
 /// All that the shapes of results depend on in an [`Input`](crate::request::Input).
 #[derive(Clone, Copy, Debug)]
@@ -57,27 +57,15 @@ impl InputShape {
 
     /// The buffers of a cast. `track_amax` asks for the amax in a format that needs none.
     pub fn buffers(&self, recipe: &Recipe, track_amax: bool) -> BufferShapes {
-        let (format, extent @ Extent { rows, cols, split }) = (recipe.format, self.values());
-        let data = |direction| match data_shape(format, direction, rows, cols) {
-            _ if !extent.stacks(format, direction) => Dims::Flat(format.data_bytes(rows * cols)),
-            shape if format.transposes(direction) => Dims::Matrix(shape),
-            shape => Dims::RowsOfInput(shape),
-        };
-        // Members whose rows vary are whole tiles, so stacked ones have the scales of one matrix.
-        let scale = |direction| match split.is_none()
-            || (extent.rows_vary() && extent.stacks(format, direction))
-        {
-            true => Dims::Matrix(scale_shape(format, direction, rows, cols)),
-            false => Dims::Flat(extent.scale_bytes(format, direction)),
-        };
+        let (format, extent) = (recipe.format, self.values());
         let has_amax = |direction| match format.has_tensor_scale() {
             true => recipe.has(direction),
             false => track_amax && direction == Direction::Rowwise,
         };
         let both = [Direction::Rowwise, Direction::Columnwise];
         BufferShapes {
-            data: both.map(|way| recipe.has(way).then(|| data(way))),
-            scale: both.map(|way| recipe.has(way).then(|| scale(way))),
+            data: both.map(|way| recipe.has(way).then(|| extent.data_dims(format, way))),
+            scale: both.map(|way| recipe.has(way).then(|| extent.scale_dims(format, way))),
             amax: both.map(|way| has_amax(way).then(|| extent.amax_len(way, recipe.row_scaled))),
         }
     }
@@ -92,6 +80,30 @@ impl InputShape {
         let padding = if split.is_some() { GRANULE } else { chunk_rows };
         let chunks = (rows / members).div_ceil(padding) * (padding / chunk_rows);
         [members.saturating_mul(chunks), cols]
+    }
+}
+
+impl<Sizes: Copy> Extent<Sizes> {
+    /// The shape of one copy's elements.
+    #[inline]
+    pub(crate) fn data_dims(&self, format: Format, direction: Direction) -> Dims {
+        match data_shape(format, direction, self.rows, self.cols) {
+            _ if !self.stacks(format, direction) => {
+                Dims::Flat(format.data_bytes(self.rows * self.cols))
+            }
+            shape if format.transposes(direction) => Dims::Matrix(shape),
+            shape => Dims::RowsOfInput(shape),
+        }
+    }
+
+    /// The shape of one copy's scales, padded.
+    #[inline]
+    pub(crate) fn scale_dims(&self, format: Format, direction: Direction) -> Dims {
+        // Members whose rows vary are whole tiles, so stacked ones have the scales of one matrix.
+        match self.split.is_none() || (self.rows_vary() && self.stacks(format, direction)) {
+            true => Dims::Matrix(scale_shape(format, direction, self.rows, self.cols)),
+            false => Dims::Flat(self.scale_bytes(format, direction)),
+        }
     }
 }
 

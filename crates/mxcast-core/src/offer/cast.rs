@@ -4,7 +4,7 @@ use super::trial::{Pair, Verdict, near};
 use super::{Access, Description, Setting, View};
 use crate::groups::{Extent, Member};
 use crate::job::{Blocks, GlobalAmax, Scales, Side};
-use crate::layout::{Order, ScaleLayout, data_shape, scale_shape};
+use crate::layout::{Order, ScaleLayout};
 use crate::minifloat::decode_e8m0;
 use crate::reference::element_index;
 use crate::{DType, Direction, Format, Recipe, ScaleType};
@@ -62,12 +62,8 @@ impl Description {
         access: Access,
     ) {
         let Storage { format, direction, extent, .. } = *storage;
-        let shape = data_shape(format, direction, extent.rows, extent.cols);
-        let mut view = View::matrix(format.data_dtype(), shape);
-        if !extent.stacks(format, direction) {
-            view =
-                View::matrix(view.dtype, [1, format.data_bytes(extent.rows * extent.cols)]).flat();
-        }
+        let dims = extent.data_dims(format, direction);
+        let view = View::matrix(format.data_dtype(), dims.matrix()).ranked_as(dims);
         self.tensor(names.data, &mut side.data, view, access);
         self.scales(names.scale, &mut side.scales, storage, access);
     }
@@ -81,16 +77,12 @@ impl Description {
         access: Access,
     ) {
         let Storage { format, scale_dtype, direction, extent } = *storage;
-        let is_lone = extent.split.is_none();
-        let view = if is_lone || (extent.rows_vary() && extent.stacks(format, direction)) {
-            View::table(scale_dtype, scale_shape(format, direction, extent.rows, extent.cols))
-        } else {
-            View::vector(scale_dtype, extent.scale_bytes(format, direction))
-        };
+        let dims = extent.scale_dims(format, direction);
+        let view = View::table(scale_dtype, dims.matrix()).ranked_as(dims);
         self.tensor(name, &mut scales.data, view, access);
         let is_padded = scales.layout == storage.padded(scales);
         self.require(is_padded, "backends need scales of the padded shape");
-        if is_lone && access == Access::Write && scales.layout.has_padding() {
+        if extent.split.is_none() && access == Access::Write && scales.layout.has_padding() {
             // Padding lies all over a scale tensor, so the whole is cleared.
             self.zero_first(scales.data, scales.layout.bytes());
         }

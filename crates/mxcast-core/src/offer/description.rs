@@ -8,6 +8,7 @@ use crate::dl::{self, DLTensor};
 use crate::groups::Extent;
 use crate::job::{Clear, Job};
 use crate::numbering::Numbered;
+use crate::shapes::Dims;
 use crate::{DType, Device, Float, Format};
 
 /// The value of an option.
@@ -86,6 +87,11 @@ impl View {
     /// The same elements as a vector.
     pub(super) fn flat(self) -> Self {
         Self { is_vector: true, shape: [1, self.len()], ..self }
+    }
+
+    /// A vector if `dims` is flat.
+    pub(super) fn ranked_as(self, dims: Dims) -> Self {
+        if matches!(dims, Dims::Flat(_)) { self.flat() } else { self }
     }
 
     pub(super) fn len(&self) -> usize {

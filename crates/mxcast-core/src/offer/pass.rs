@@ -8,8 +8,9 @@ use super::trial::{Pair, Trial, Verdict};
 use super::{Description, Operation, View, pass_trials};
 use crate::activation::Curve;
 use crate::config::Scheme;
-use crate::groups::{Extent, GRANULE, Split};
+use crate::groups::{Extent, Split};
 use crate::job::{Blocks, Job, Matrix, Pass, Plan, Side, Sink, Source, Stage};
+use crate::shapes::InputShape;
 use crate::{DType, Direction, Float, Scaling};
 
 impl Operation for Pass {
@@ -64,7 +65,7 @@ impl Operation for Pass {
         }
         if !partial_sums.is_null() {
             d.flag("dbias", true);
-            let view = View::table(DType::F32, [chunks(source), extent.cols]);
+            let view = View::table(DType::F32, workspace(source));
             d.tensor("workspace", partial_sums, view, Write);
         }
 
@@ -158,15 +159,16 @@ fn widths(source: &Source) -> [usize; 2] {
     }
 }
 
-/// The rows of partial column sums. Each member of a group starts on a whole granule.
-fn chunks(source: &Source) -> usize {
-    let Source { extent, .. } = source;
-    let rows = match (extent.split, extent.member_rows()) {
-        (None, _) => extent.rows,
-        (Some(split), Some(rows)) => split.count * rows.next_multiple_of(GRANULE),
-        (Some(_), None) => extent.rows.next_multiple_of(GRANULE),
-    };
-    rows.div_ceil(source.chunk_rows())
+/// The shape of the partial column sums.
+fn workspace(source: &Source) -> [usize; 2] {
+    let Source { extent, activation, grad, .. } = *source;
+    let split = extent.split.map(|Split { count, rows, cols }| Split {
+        count,
+        rows: rows.map(drop),
+        cols: cols.map(drop),
+    });
+    let matrix = (extent.rows, widths(source)[0]);
+    InputShape { matrix, activation, backward: grad.is_some(), split }.dbias_workspace()
 }
 
 fn describe_inputs(source: &mut Source, d: &mut Description) {
