@@ -4,6 +4,8 @@ mxcast's time is its whole command, with the output synced to the disk. llm-comp
 for its conversion call alone, and for its whole process. The limit reads the source, then writes
 and syncs as many bytes as the output has, on one thread. The page cache is warm for all.
 
+With --tensors it times `convert` and `check` on models of very many tiny tensors instead.
+
 A child's peak memory includes this process's own, so it imports nothing large.
 """
 
@@ -76,7 +78,10 @@ def limit(source: Path, output: Path) -> float:
 def enlarge(source: Path, folder: Path, factor: int) -> Path:
     """Repeats a model's layers until its one shard is `factor` times as large."""
     folder.mkdir()
-    shutil.copyfile(source / "config.json", folder / "config.json")
+    config = json.loads((source / "config.json").read_text())
+    # Layers past this number would stay, as a multi-token predictor does.
+    del config["num_hidden_layers"]
+    (folder / "config.json").write_text(json.dumps(config))
     with (source / WEIGHTS).open("rb") as reader, (folder / WEIGHTS).open("wb") as writer:
         (length,) = struct.unpack("<Q", reader.read(8))
         tensors = json.loads(reader.read(length))
@@ -105,6 +110,48 @@ def enlarge(source: Path, folder: Path, factor: int) -> Path:
     return folder
 
 
+def many_tensors(folder: Path, experts: int) -> int:
+    """Writes a model with the names and shards of DeepSeek-V3, and returns its tensors' number."""
+    depth, shards = 61, 163
+    attention = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"]
+    names = ["model.embed_tokens.weight", "lm_head.weight"]
+    for layer in range(depth + 1):
+        modules = [f"self_attn.{name}" for name in attention] + ["mlp.gate"] * (layer >= 3)
+        mixture = ["mlp.shared_experts", *(f"mlp.experts.{e}" for e in range(experts))]
+        for mlp in mixture if layer >= 3 else ["mlp"]:
+            modules += [f"{mlp}.{name}_proj" for name in ("gate", "up", "down")]
+        names += [f"model.layers.{layer}.{module}.weight" for module in modules]
+
+    folder.mkdir()
+    values, step = bytes(b for low in range(64) for b in (low, 0x3C)), -(-len(names) // shards)
+    with (folder / "model.safetensors.index.json").open("w") as index:
+        for shard in range(shards):
+            own, file = names[shard * step : (shard + 1) * step], f"part-{shard}.safetensors"
+            offsets = ([i * len(values), (i + 1) * len(values)] for i in range(len(own)))
+            entries = ({"dtype": "BF16", "shape": [2, 32], "data_offsets": o} for o in offsets)
+            header = json.dumps(dict(zip(own, entries, strict=True))).encode()
+            (folder / file).write_bytes(struct.pack("<Q", len(header)) + header + values * len(own))
+            index.write(", " if shard else '{"weight_map": {')
+            index.write(json.dumps(dict.fromkeys(own, file))[1:-1])
+        index.write("}}")
+    config = {"model_type": "deepseek_v3", "num_hidden_layers": depth, "n_routed_experts": experts}
+    (folder / "config.json").write_text(json.dumps(config))
+    return len(names)
+
+
+def measure_many_tensors(args: argparse.Namespace, folder: Path) -> None:
+    print("| Tensors | convert | Its peak | check | Its peak |\n" + "|---" * 5 + "|")
+    for experts in args.tensors or (256, 1024):
+        source, output = folder / f"source-{experts}", folder / f"output-{experts}"
+        cells = [str(many_tensors(source, experts))]
+        convert = ("convert", source, output, "--force", "--ignore", "layers.?")
+        for command in (convert, ("check", output)):
+            runs = [run(args.mxcast, *command) for _ in range(args.repeats)]
+            cells.append(f"{statistics.median(run.seconds for run in runs):.2f} s")
+            cells.append(f"{max(run.peak_mb for run in runs):.0f} MB")
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
 def measure(args: argparse.Namespace, source: Path, format: str, output: Path, peer: bool) -> str:
     """One row of the table: median times and the largest peaks."""
     ours, limits, theirs = [], [], []
@@ -131,7 +178,12 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=SCHEMES, default=list(SCHEMES))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dir", default=".", help="a folder on the disk to use; 5 GB are needed")
+    parser.add_argument("--tensors", nargs="*", type=int, metavar="EXPERTS", help="in a layer")
     args = parser.parse_args()
+
+    if args.tensors is not None:
+        with tempfile.TemporaryDirectory(dir=args.dir, prefix=".bench-convert-") as name:
+            return measure_many_tensors(args, Path(name))
 
     source = Path(run(sys.executable, "-c", DOWNLOAD).last_line)
     print(f"{MODEL}, {len(os.sched_getaffinity(0))} cores, median of {args.repeats}\n")

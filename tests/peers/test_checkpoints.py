@@ -142,7 +142,7 @@ def test_compressed_tensors_decodes_the_experts(format, stacked, tmp_path):
     if stacked:
         save_file(model.state_dict(), tmp_path / "source/model.safetensors")
     summary = mxcast("convert", tmp_path / "source", tmp_path / "ours", "--format", format)
-    assert bool(summary["warnings"]) == (format != "mxfp4")
+    assert any("transformers" in text for text in summary["warnings"]) == (format != "mxfp4")
 
     decoded = decode(tmp_path / "ours")
     assert len(decoded) == 2 * (4 + 4 * 3)

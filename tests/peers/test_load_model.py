@@ -68,6 +68,7 @@ FAMILIES = {
     "gpt_neox": {},  # a head that is renamed while loading
     "falcon": {},  # a subclass of nn.Linear
     "gemma3_text": {"head_dim": 16},  # a buffer that the checkpoint leaves out
+    "mamba": {},  # weights that the model multiplies by itself
     "mixtral": {"num_local_experts": 4},  # other names for the experts
     "deepseek_v3": {**EXPERTS, **LATENT, "n_routed_experts": 4, "topk_group": 1}
     | {"first_k_dense_replace": 1},  # shared experts, and a router with a float32 bias
@@ -95,13 +96,25 @@ def test_an_encoder_and_decoder_that_ask_for_a_weights_dtype(tmp_path):
     models.assert_computes_as(load(folder), models.twin(folder))
 
 
-def test_experts_that_are_transposed_and_interleaved_and_have_biases(tmp_path):
+@pytest.mark.parametrize("format", models.FORMATS)
+def test_the_modelopt_layout_gives_the_same_model(format, tmp_path):
+    source = models.generated("qwen3_moe")
+    usual = models.convert(source, tmp_path / "usual", "--format", format)
+    folder = models.convert(source, tmp_path, "--format", format, "--layout", "modelopt")
+    models.assert_computes_as(load(folder), models.twin(usual))
+    # Older releases describe themselves in hf_quant_config.json alone.
+    (folder / "config.json").write_bytes((tmp_path / "source/config.json").read_bytes())
+    models.assert_computes_as(load(folder), models.twin(usual))
+
+
+@pytest.mark.parametrize("options", [["mxfp4"], ["mxfp8", "--include", "experts"]])
+def test_experts_that_are_transposed_and_interleaved_and_have_biases(options, tmp_path):
     source = models.generated("gpt_oss", num_local_experts=6, head_dim=16)
-    folder = models.convert(source, tmp_path, "--format", "mxfp4")
+    folder = models.convert(source, tmp_path, "--format", *options)
     tensors = {k: v for k, v in models.dequantized(folder).items() if ".experts." not in k}
     for name, stack in source.state_dict().items():
         if name.endswith("_proj"):
-            stack = mxcast.torch.fake_quantize(stack.float().mT, "mxfp4").mT.contiguous()
+            stack = mxcast.torch.fake_quantize(stack.float().mT, options[0]).mT.contiguous()
         tensors.setdefault(name, stack)
     models.assert_computes_as(load(folder), models.twin(folder, tensors))
 

@@ -61,7 +61,9 @@ def assert_refused(folder, reason):
     [
         ("quantization_config", None, "no quantization_config"),
         ("quantization_config", [1], "must be a JSON object"),
-        ("quantization_config.quant_method", "modelopt", 'quant_method "modelopt"'),
+        ("quantization_config.quant_method", "gptq", 'quant_method "gptq"'),
+        ("quantization_config.quant_method", "modelopt", "quant_algo null"),
+        ("quantization_config.quant_method", "mxfp4", "only stacks of experts"),
         ("quantization_config.quantization_status", "frozen", 'quantization_status "frozen"'),
         ("quantization_config.format", "dense", 'format "dense"'),
         ("quantization_config.config_groups", {}, "config_groups is empty"),
@@ -129,7 +131,10 @@ def test_a_quantized_embedding(tmp_path):
     ],
 )
 def test_models_that_use_weights_in_their_own_way(family, options, reason, tmp_path):
-    assert_refused(models.convert(models.generated(family, **options), tmp_path), reason)
+    source = models.generated(family, **options)
+    assert_refused(
+        models.convert(source, tmp_path, "--include", "x_proj", "--include", "dt_proj"), reason
+    )
 
 
 @pytest.mark.parametrize(

@@ -30,12 +30,20 @@ def packed(format="nvfp4", seed=0):
 def rounded(model, names, format):
     """A float32 copy in which the weights of the named layers hold the format's values."""
     model = copy.deepcopy(model).float()
-    for layer in map(model.get_submodule, names):
-        for name, weight in layer.named_parameters(recurse=False):
-            if not name.endswith("bias"):
+    amaxes = {}
+    for name in names if format == "nvfp4" else ():
+        if name.endswith("q_proj"):
+            fused = [name.removesuffix("q_proj") + f"{letter}_proj" for letter in "qkv"]
+            amax = max(model.get_submodule(each).weight.abs().max().item() for each in fused)
+            amaxes |= dict.fromkeys(fused, amax)
+    for name in names:
+        layer = model.get_submodule(name)
+        for key, weight in layer.named_parameters(recurse=False):
+            if not key.endswith("bias"):
                 rows = weight.data.mT if getattr(layer, "is_transposed", False) else weight.data
                 for matrix in rows if rows.ndim == 3 else [rows]:
-                    matrix.copy_(mxcast.torch.fake_quantize(matrix, format))
+                    q = mxcast.quantize(matrix, format, amax=amaxes.get(name))
+                    matrix.copy_(mxcast.dequantize(q, dtype=torch.float32))
     return model
 
 
@@ -64,6 +72,23 @@ def test_experts_are_packed_and_heads_and_routers_are_not(family, options):
     assert leaves == {"q_proj", "k_proj", "v_proj", "o_proj", "experts"}
     assert not any(parameter.ndim == 3 for parameter in model.parameters())
     models.assert_computes_as(model, rounded(original, names, "nvfp4"))
+
+
+def test_the_default_takes_the_layers_and_gives_the_bytes_that_convert_does(tmp_path):
+    latent = {"q_lora_rank": 32, "kv_lora_rank": 32, "num_key_value_heads": 4}
+    model = models.generated("deepseek_v3", **latent, first_k_dense_replace=2)
+    loaded = mxcast.torch.load_model(models.convert(model, tmp_path))
+    names = mxcast.torch.quantize_linears(model, "nvfp4")
+    assert len(names) == 2 * 7 and not any("kv_b_proj" in name for name in names)
+    torch.testing.assert_close(model.state_dict(), loaded.state_dict(), rtol=1e-6, atol=0)
+
+
+def test_the_default_leaves_what_is_not_a_projection_of_the_main_stack():
+    model = models.generated("llama")
+    model.eyes = copy.deepcopy(model.model.layers)
+    model.model.layers[0].self_attn.novelty = nn.Linear(64, 64)
+    names = mxcast.torch.quantize_linears(model, "mxfp8")
+    assert len(names) == 2 * 7 and all(name.startswith("model.layers.") for name in names)
 
 
 def test_experts_of_an_unknown_kind_stay_with_a_warning():

@@ -18,16 +18,16 @@ thread_local! {
 pub struct Handle {
     pub path: PathBuf,
     id: u64,
-    inode: u64,
-    writable: bool,
+    /// For a file that is only read: its size and time, which must not change.
+    stamp: Option<(u64, i64)>,
 }
 
 impl Handle {
     /// A way back to `file`, which is at `path`.
     pub fn new(path: PathBuf, file: &File, writable: bool) -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let (id, inode) = (NEXT.fetch_add(1, Ordering::Relaxed), file.metadata()?.ino());
-        Ok(Self { path, id, inode, writable })
+        let stamp = if writable { None } else { Some(stamp(file)?) };
+        Ok(Self { path, id: NEXT.fetch_add(1, Ordering::Relaxed), stamp })
     }
 
     pub fn with<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
@@ -46,12 +46,16 @@ impl Handle {
     }
 
     fn open(&self) -> io::Result<File> {
-        let file = File::options().read(true).write(self.writable).open(&self.path)?;
-        match file.metadata()?.ino() == self.inode {
+        let file = File::options().read(true).write(self.stamp.is_none()).open(&self.path)?;
+        match self.stamp.is_none() || self.stamp == Some(stamp(&file)?) {
             true => Ok(file),
-            false => Err(io::Error::other("it was replaced while in use")),
+            false => Err(io::Error::other("it was changed while in use")),
         }
     }
+}
+
+fn stamp(file: &File) -> io::Result<(u64, i64)> {
+    file.metadata().map(|metadata| (metadata.len(), metadata.mtime()))
 }
 
 impl Drop for Handle {

@@ -13,6 +13,7 @@ pub use fusion::{fused, sharing_a_scale};
 pub use name::{Place, bank_of, is_number, leaf};
 pub use reason::Reason;
 pub use roles::{Roles, is_held_as_floats, not_linear, special_part};
+pub use vocabulary::is_block;
 
 /// A module that has a weight. A stack of experts is described by its first expert.
 #[derive(Clone, Copy, Debug)]

@@ -40,6 +40,10 @@ const LEAVES: &[(Reason, &[&str])] = &[
 const USED_DIRECTLY: &[&str] =
     &["kv_b_proj", "wkv_b", "k_b_proj", "v_b_proj", "wo_a", "o_a_proj", "x_proj", "dt_proj"];
 
+/// Projections that an engine holds as floats in one family alone.
+const FLOATS_IN_FAMILY: &[(&str, &[&str])] =
+    &[("mistral_large4", &["kv_a_proj_with_mqa", "wkv_a_with_mqa"]), ("inkling2", &["wo_ud"])];
+
 /// Modules, by their parents and their own names, that no engine loads quantized.
 #[rustfmt::skip]
 const HELD_AS_FLOATS: &[(&str, &[&str])] = &[
@@ -147,9 +151,16 @@ fn spans_vocabulary(module: &Module, hints: &Hints) -> bool {
 
 /// Why a module stays although its layer is in the main stack.
 fn within_layer(module: &Module, Place { path, .. }: Place, hints: &Hints) -> Option<Reason> {
+    let in_family = |&(family, leaves): &(&str, &[&str])| {
+        leaves.contains(&leaf(path)) && hints.is_any(&[family])
+    };
+    let needs_floats = || {
+        USED_DIRECTLY.contains(&leaf(path))
+            || is_held_as_floats(path)
+            || FLOATS_IN_FAMILY.iter().any(in_family)
+    };
     (special_part(path).or_else(|| not_linear(module, hints)))
-        .or_else(|| USED_DIRECTLY.contains(&leaf(path)).then_some(Reason::Floats))
-        .or_else(|| is_held_as_floats(path).then_some(Reason::Floats))
+        .or_else(|| needs_floats().then_some(Reason::Floats))
         .or_else(|| (!is_projection(path)).then_some(Reason::Unrecognised))
 }
 

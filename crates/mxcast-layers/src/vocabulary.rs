@@ -42,17 +42,20 @@ const OUTPUTS: &[&str] = &[
 pub fn is_projection(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     let Some((blocks, name)) = path.rsplit_once('.') else { return BARE.contains(&stem(&path)) };
-    let is_block = |part: &str| {
-        is_number(part)
-            || BLOCKS.contains(&stem(part))
-            || BLOCK_ENDINGS.iter().any(|ending| stem(part).ends_with(ending))
-    };
     let is_word = |word: &str| {
         let word = stem(word);
         word.len() <= 2 || word.chars().all(|c| "wqkvgz".contains(c)) || WORDS.contains(&word)
     };
     let has_letters = name.bytes().any(|byte| byte.is_ascii_lowercase());
-    blocks.split('.').all(is_block) && has_letters && name.split('_').all(is_word)
+    blocks.split('.').all(|part| is_number(part) || is_block(part))
+        && has_letters
+        && name.split('_').all(is_word)
+}
+
+/// Whether a part of a name is that of attention, an MLP, a state-space mixer or experts.
+pub fn is_block(part: &str) -> bool {
+    let part = stem(part).to_ascii_lowercase();
+    BLOCKS.contains(&&*part) || BLOCK_ENDINGS.iter().any(|ending| part.ends_with(ending))
 }
 
 pub fn is_output_projection(module: &str) -> bool {

@@ -4,5 +4,6 @@ mod address;
 mod backend;
 mod cast;
 mod error;
+mod layers;
 
 pub use backend::install;

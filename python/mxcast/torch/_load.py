@@ -30,12 +30,12 @@ def load_model(
     device: str | torch.device = "cpu",
     dtype: torch.dtype | None = None,
 ) -> Any:
-    """The transformers model of a compressed-tensors checkpoint in NVFP4, MXFP4 or MXFP8.
+    """The transformers model of a checkpoint in NVFP4, MXFP4 or MXFP8.
 
     Its quantized weights are never widened, not even while loading. It needs transformers 5.
 
     Args:
-        folder: A local folder, such as `mxcast convert` or llm-compressor writes.
+        folder: A local folder, in the layout of compressed-tensors, ModelOpt or gpt-oss.
         dtype: The type of the activations and of the other weights. The default is the config's.
 
     Raises:
@@ -125,6 +125,8 @@ def _state_dict(
                     shape = (experts, k, n) if family.is_transposed else (experts, n, k)
                     value = Placeholder(shape, dtype, "cpu", value)
                 state[name] = value
+    if checkpoint.stacks:
+        raise Refusal(f"the model has no place for {_some(checkpoint.stacks)}")
     for module, matrix in checkpoint.matrices.items():
         state[f"{module}.weight"] = Placeholder(
             matrix.shape, dtype, "cpu", Stack(module, [[matrix]])

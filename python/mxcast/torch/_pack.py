@@ -1,6 +1,5 @@
 """Packs the weights of a model that is already in memory."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -10,17 +9,12 @@ from torch import Tensor, nn
 
 import mxcast
 
+from ._layers import default_layers, scale_groups
 from ._packed import PackedExperts, holds_experts, pack_linear, projections, replace
 from ._shapes import is_fp4
 
 FORMATS = ("nvfp4", "mxfp4", "mxfp8")
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-
-#: Parts of a name that mark an output head or a router of experts, as they do for `convert`.
-_SENSITIVE = re.compile(
-    r"(.*_)?head|embed_out|unembed|output_layer|output_projection|proj_out|cls|classifier|pooler"
-    r"|score|qa_outputs|gate|(.*_)?router|shared_expert_gate|in_proj_[ab]"
-)
 
 
 def quantize_linears(
@@ -29,12 +23,13 @@ def quantize_linears(
     """Packs the weights of the model's linear layers, in place, and returns the layers' names.
 
     It takes `nn.Linear`, but not its subclasses, and transformers' stacks of experts. The packed
-    weights are frozen; gradients still reach the inputs and the biases.
+    weights are frozen; gradients still reach the inputs and the biases. In NVFP4, layers that an
+    engine could fuse share a global scale, as they do in a checkpoint.
 
     Args:
         format: "nvfp4", "mxfp4" or "mxfp8".
-        filter: Given a layer's name and the layer, says whether to pack it. The default leaves out
-            output heads, routers of experts, and weights that another module shares.
+        filter: Given a layer's name and the layer, says whether to pack it. The default takes
+            what `mxcast convert` would, except for weights that another module shares.
 
     Raises:
         ValueError: An argument is wrong or a layer does not fit. Nothing has changed.
@@ -59,8 +54,9 @@ def quantize_linears(
     for name, layer in layers.items():
         _check_layer(name, layer, format)
 
-    for layer in layers.values():
-        weights = {name: _cast(weight, format) for name, weight in _weights(layer).items()}
+    shared = _shared_amaxes(model, layers) if format == "nvfp4" else {}
+    for name, layer in layers.items():
+        weights = {key: _cast(w, format, shared.get(name)) for key, w in _weights(layer).items()}
         if isinstance(layer, nn.Linear):
             pack_linear(layer, weights["weight"])
         else:
@@ -70,10 +66,11 @@ def quantize_linears(
 
 def _default_filter(model: nn.Module) -> Callable[[str, nn.Module], bool]:
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+    defaults = default_layers(model)
 
     def accepts(name: str, layer: nn.Module) -> bool:
         shared = any(owners[id(weight)] > 1 for weight in layer.parameters(recurse=False))
-        return not shared and not any(map(_SENSITIVE.fullmatch, name.split(".")))
+        return not shared and name in defaults
 
     return accepts
 
@@ -86,9 +83,20 @@ def _weights(layer: nn.Module) -> dict[str, Tensor]:
     return {name: stack.mT if layer.is_transposed else stack for name, stack in stacks.items()}
 
 
-def _cast(weight: Tensor, format: str) -> mxcast.Quantized:
+def _shared_amaxes(model: nn.Module, layers: dict[str, nn.Module]) -> dict[str, float]:
+    """The amax of its whole group, for each linear layer that shares its global scale."""
+    linears = {name: layer for name, layer in layers.items() if isinstance(layer, nn.Linear)}
+    amaxes: dict[str, float] = {}
+    for group in scale_groups(model, linears):
+        if len(group) > 1:
+            extremes = (end for name in group for end in linears[name].weight.detach().aminmax())
+            amaxes |= dict.fromkeys(group, max(abs(end.item()) for end in extremes))
+    return amaxes
+
+
+def _cast(weight: Tensor, format: str, amax: float | None) -> mxcast.Quantized:
     rows = weight.shape[1] if weight.ndim == 3 else None
-    return mxcast.quantize(weight.detach(), format, group_sizes=rows)
+    return mxcast.quantize(weight.detach(), format, group_sizes=rows, amax=amax)
 
 
 def _check_layer(name: str, layer: nn.Module, format: str) -> None:

@@ -1,4 +1,4 @@
-"""Joins a checkpoint's matrices into the weights of a model. Experts are stored one by one."""
+"""Joins a checkpoint's matrices into the weights of a model. Experts are read one by one."""
 
 import re
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ class Stack:
 
 
 def has_experts(checkpoint: Checkpoint) -> bool:
-    return any(map(_EXPERT.fullmatch, checkpoint.matrices))
+    return bool(checkpoint.stacks) or any(map(_EXPERT.fullmatch, checkpoint.matrices))
 
 
 def take_experts(checkpoint: Checkpoint, family: nn.Module) -> dict[str, Stack | Tensor]:
@@ -86,6 +86,9 @@ def take_experts(checkpoint: Checkpoint, family: nn.Module) -> dict[str, Stack |
         count = max(banks.get(match[1], (0,))[0], int(match[2]) + 1)
         banks[match[1]] = count, match[3] in ("w1", "w2", "w3")
     taken: dict[str, Stack | Tensor] = {}
+    while checkpoint.stacks:
+        name, matrices = checkpoint.stacks.popitem()
+        taken[name] = Stack(name, [[matrix] for matrix in matrices], of_experts=True)
     for bank, (count, as_mixtral) in banks.items():
         for name in names:
             members = [

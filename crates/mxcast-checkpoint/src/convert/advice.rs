@@ -61,10 +61,11 @@ pub fn loaders(source: &Source, plan: &Plan, hints: &Hints) -> Vec<Advice> {
             || Stack::of(tensor).is_some()
             || loaders_bank(name, &tensor.shape).is_some()
     });
-    // The trials leave it to the defaults whether experts are quantized.
-    let mut skipped = plan.survey.skipped.iter();
-    let ignores_experts = !plan.quantizes_experts()
-        && skipped.any(|(name, &reason)| reason == Reason::Ignored && name.contains("experts"));
+    // The trials leave it to the defaults which experts are quantized.
+    let ignores_experts = plan.survey.skipped.iter().any(|(name, reason)| {
+        matches!(reason, Reason::Ignored | Reason::Unaligned)
+            && (name.ends_with(".experts") || bank_of(name).is_some())
+    });
     let model_type = source.model.config.model_type();
     let applies = |trial: &&Trial| {
         (&*trial.layout, trial.experts) == (scheme.layout.name(), has_experts)
@@ -126,8 +127,8 @@ fn hazards(
             "takes MXFP8 only with quantized activations (by its source)"),
         ("SGLang", usual && format != Mxfp8 && hints.is_any(&["llama4"]), true,
             "does not permute Llama 4's q and k in FP4, and computes wrong values (by its source)"),
-        ("SGLang", usual && experts && format == Mxfp4, true,
-            "can leave MXFP4 experts at zero, as it does for Qwen3-MoE (by its source)"),
+        ("SGLang", usual && experts && format == Mxfp4, hints.is_any(&["qwen3_moe"]),
+            "leaves the experts at zero in this format for Qwen3-MoE, and may for others (by its source)"),
     ];
     let own = all.into_iter().filter(|&(name, applies, ..)| name == loader && applies);
     own.map(|(_, _, fails, note)| (fails, note)).collect()

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use aho_corasick::AhoCorasick;
 use fancy_regex::escape;
-use mxcast_layers::{Hints, Place, Reason, bank_of, is_number, leaf, special_part};
+use mxcast_layers::{Hints, Place, Reason, bank_of, is_block, is_number, leaf, special_part};
 
 use super::plan::Plan;
 use crate::anatomy::head;
@@ -60,8 +60,14 @@ pub fn list(plan: &Plan, hints: &Hints, layout: Layout) -> Result<Vec<String>> {
     let taken = Taken::by(&quantized);
     let mut covers = Covers::new();
     for name in &kept {
-        let (cover, layer) = taken.loosest_cover(bank_of(name).unwrap_or(name)).unzip();
-        covers.entry(cover.unwrap_or_else(|| exact(name))).or_default().extend(layer.flatten());
+        let module = bank_of(name).unwrap_or(name);
+        let (cover, layer) = taken.loosest_cover(module, |_| true).unwrap_or((exact(name), None));
+        covers.entry(cover).or_default().extend(layer);
+        // Loaders rename blocks too, `block_sparse_moe` to `mlp` for one, so those cannot be all.
+        match taken.loosest_cover(module, |part| part == "experts" || !is_block(part)) {
+            None | Some((Cover::Layers(_, Within::Path(_)), _)) => {}
+            Some((cover, layer)) => covers.entry(cover).or_default().extend(layer),
+        }
     }
     // Tools that read the list without patterns look for the head.
     covers.extend(kept.get("lm_head").map(|name| (Cover::Name(name), BTreeSet::new())));
@@ -135,10 +141,14 @@ impl<'a> Taken<'a> {
         taken
     }
 
-    /// The cover for a module, and the layer that it is to list.
-    fn loosest_cover(&self, name: &'a str) -> Option<(Cover<'a>, Option<usize>)> {
-        let telling =
-            |text: &'a str| text.split('.').filter(|p| !COMMON.contains(p) && !is_number(p));
+    /// A module's cover, of those whose parts `allows`, and the layer that the cover is to list.
+    fn loosest_cover(
+        &self,
+        name: &'a str,
+        allows: fn(&str) -> bool,
+    ) -> Option<(Cover<'a>, Option<usize>)> {
+        let is_telling = |part: &&str| !COMMON.contains(part) && !is_number(part) && allows(part);
+        let telling = |text: &'a str| text.split('.').filter(is_telling);
         let anywhere = |text| {
             let part = telling(text).find(|part| !self.parts.contains(part))?;
             Some((Cover::Parts(part), None))
@@ -194,9 +204,12 @@ fn globs(
 ) -> Result<Vec<String>> {
     let literal = |text: &str| text.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]");
     let below = |name: &str| kept.range(format!("{name}.")..format!("{name}/")).next().is_some();
+    // A loader may move whatever is not within a layer to the top.
+    let outer = kept.iter().map(|name| Place::of(name).map_or(&**name, |place| place.stack));
+    let outer: HashSet<_> = outer.flat_map(|name| name.split('.')).collect();
     let mut globs = BTreeSet::new();
     let mut add = |start: &str, rest: &str| {
-        let is_outermost = kept.contains(start) || below(start);
+        let is_outermost = outer.contains(start) || kept.contains(start) || below(start);
         for parent in ["*."].into_iter().chain(is_outermost.then_some("")) {
             let glob = format!("{parent}{}{rest}", literal(start));
             globs.extend([format!("{glob}.*"), glob]);

@@ -1,5 +1,7 @@
 //! Carries out a plan: reads, casts, measures and writes each window in turn.
 
+use std::ops::Range;
+
 use mxcast::Recipe;
 use mxcast_core::Float;
 
@@ -28,6 +30,9 @@ pub fn run(
         Step::Rewrite { name, float, weight, .. } => {
             job.rewrite(name, *float, weight, scratch).map(|()| Vec::new())
         }
+        Step::Stack { name, across, weights, .. } => {
+            job.stack(name, *across, weights, scratch).map(|()| Vec::new())
+        }
         Step::Cast(scheme, linears) => {
             let recipe = options.recipe(scheme.format)?;
             let rounding = Rounding::of(linears, &recipe, || job.shared_amax(linears, scratch))?;
@@ -39,6 +44,9 @@ pub fn run(
     })?;
     Ok(errors.concat())
 }
+
+/// How many elements of each matrix are read at once to make a stack.
+const STACK_WINDOW: usize = 1 << 19;
 
 struct Job<'a> {
     output: &'a Output<'a>,
@@ -74,20 +82,55 @@ impl Job<'_> {
         let Scratch { window, bytes, pending: [pending, _], .. } = scratch;
         let mut writer = self.output.writer(name, pending);
         for range in weight.windows() {
-            let values = weight.read(range, window)?;
             bytes.clear();
-            bytes.extend(
-                values
-                    .iter()
-                    .flat_map(|&v| to.narrow(v).to_le_bytes().into_iter().take(to.bytes())),
-            );
-            if !all_finite(bytes, to) {
-                return not_finite(weight.tensor);
-            }
+            self.narrow(weight, range, to, window, bytes)?;
             writer.write(bytes)?;
-            self.meter.advance(weight.stored_bytes(values.len()))?;
         }
         writer.flush()
+    }
+
+    fn stack(
+        &self,
+        name: &str,
+        across: usize,
+        weights: &[Weight],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let Scratch { window, bytes, pending: [pending, _], .. } = scratch;
+        let mut writer = self.output.writer(name, pending);
+        let [_, cols] = weights[0].shape;
+        for side_by_side in weights.chunks(across) {
+            for range in workers::windows(weights[0].len(), STACK_WINDOW.next_multiple_of(cols)) {
+                bytes.clear();
+                for weight in side_by_side {
+                    self.narrow(weight, range.clone(), Float::BF16, window, bytes)?;
+                }
+                let (each, row) = (bytes.len() / across, cols * Float::BF16.bytes());
+                for start in (0..each).step_by(row) {
+                    bytes.chunks(each).try_for_each(|rows| writer.write(&rows[start..][..row]))?;
+                }
+            }
+        }
+        writer.flush()
+    }
+
+    /// Appends a range of a weight's values to `bytes`, as floats of the type `to`.
+    fn narrow(
+        &self,
+        weight: &Weight,
+        range: Range<usize>,
+        to: Float,
+        window: &mut Window,
+        bytes: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (start, values) = (bytes.len(), weight.read(range, window)?);
+        bytes.extend(
+            values.iter().flat_map(|&v| to.narrow(v).to_le_bytes().into_iter().take(to.bytes())),
+        );
+        if !all_finite(&bytes[start..], to) {
+            return not_finite(weight.tensor);
+        }
+        self.meter.advance(weight.stored_bytes(values.len()))
     }
 
     /// NVFP4's first pass. The cast follows at once, and finds the weights in the page cache.

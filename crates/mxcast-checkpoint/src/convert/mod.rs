@@ -10,6 +10,7 @@ mod exclusions;
 mod execute;
 mod output;
 mod plan;
+mod restack;
 mod rounding;
 mod survey;
 

@@ -172,6 +172,9 @@ fn entries(plan: &Plan) -> BTreeMap<usize, Vec<Entry>> {
                 };
                 add(weight.tensor, name.clone(), dtype, shape);
             }
+            Step::Stack { name, shape, weights, .. } => {
+                add(weights[0].tensor, name.clone(), Dtype::BF16, shape)
+            }
             Step::Cast(scheme, linears) => {
                 for linear in linears {
                     let mut add = |ending, dtype, shape: &[usize]| {

@@ -7,8 +7,8 @@ use mxcast::Format;
 use mxcast_core::Float;
 use mxcast_layers::{Hints, Module, Roles, bank_of, sharing_a_scale};
 
-use super::Options;
 use super::survey::{Brief, Choice, Survey};
+use super::{Options, restack};
 use crate::anatomy::experts::{Slice, Stack};
 use crate::anatomy::{head, is_gpt_oss};
 use crate::error::refuse;
@@ -33,8 +33,10 @@ pub struct Plan<'a> {
 pub enum Step<'a> {
     /// Keep a tensor's bytes.
     Copy(&'a Stored),
-    /// Store values as plain floats: quantized weights that do not stay so, or one expert's bias.
+    /// Store values as plain floats: quantized weights that do not stay so, or one expert's slice.
     Rewrite { name: String, shape: Vec<usize>, float: Float, weight: Weight<'a> },
+    /// Join matrices of one shape into a stack in bf16, with `across` of them side by side.
+    Stack { name: String, shape: [usize; 3], across: usize, weights: Vec<Weight<'a>> },
     /// Quantize layers that share a global scale.
     Cast(Scheme, Vec<Linear<'a>>),
 }
@@ -70,9 +72,10 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn expert_bias(Slice { module, weight }: Slice<'a>) -> Self {
+    fn slice(Slice { module, weight }: Slice<'a>, is_bias: bool) -> Self {
         let float = weight.tensor.float().unwrap_or(Float::BF16);
-        Self::Rewrite { name: module + ".bias", shape: vec![weight.len()], float, weight }
+        let (part, rank) = if is_bias { (".bias", 1) } else { (".weight", 2) };
+        Self::Rewrite { name: module + part, shape: weight.shape[..rank].to_vec(), float, weight }
     }
 
     /// The size in the source of what the step reads.
@@ -81,6 +84,7 @@ impl<'a> Step<'a> {
         match self {
             Self::Copy(tensor) => tensor.bytes,
             Self::Rewrite { weight, .. } => size(weight),
+            Self::Stack { weights, .. } => weights.iter().map(size).sum(),
             Self::Cast(_, linears) => linears.iter().map(|linear| size(&linear.weight)).sum(),
         }
     }
@@ -109,29 +113,39 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Adds a step for each group of layers that share a global scale.
+    /// Adds a step for each group of layers that share a global scale, if the format has one.
     fn cast(&mut self, scheme: Scheme, hints: &Hints) {
         let linears = std::mem::take(&mut self.survey.quantized);
         let modules = linears.iter().map(|l| Module { name: &l.module, shape: &l.weight.shape });
-        let groups = match scheme.has_global_scale() {
-            true => sharing_a_scale(&modules.collect::<Vec<_>>(), hints),
-            false => (0..linears.len()).map(|index| vec![index]).collect(),
-        };
+        let groups = sharing_a_scale(&modules.collect::<Vec<_>>(), hints);
         let members = |group: Vec<usize>| group.into_iter().map(|i| linears[i].clone()).collect();
         self.steps.extend(groups.into_iter().map(|group| Step::Cast(scheme, members(group))));
     }
 
     /// Adds a step for each tensor that is not quantized.
     fn keep_the_rest(&mut self, source: &'a Source<'a>, hints: &Hints) -> Result<()> {
-        let cast: HashSet<&str> = self.linears().map(|linear| &*linear.tensor.name).collect();
+        let (stacks, mut taken) = match self.scheme {
+            None => restack::steps(source, hints),
+            Some(_) => Default::default(),
+        };
+        self.steps.extend(stacks);
+        taken.extend(self.linears().map(|linear| &*linear.tensor.name));
         let split = self.linears().filter(|linear| !linear.is_stacked);
         let split_banks: HashSet<_> =
             split.filter_map(|l| Some(Stack::of(l.tensor)?.bank)).collect();
-        for tensor in source.tensors.iter().filter(|tensor| !cast.contains(&*tensor.name)) {
-            match Stack::of(tensor).filter(|s| s.is_bias && split_banks.contains(s.bank)) {
-                Some(biases) => {
-                    self.steps
-                        .extend(biases.split(source, hints)?.into_iter().map(Step::expert_bias));
+        // In a quantized Llama 4, loaders expect every expert on its own, even one that stays.
+        let splits_all = self.scheme.is_some() && hints.is_any(&["llama4"]);
+        for tensor in source.tensors.iter().filter(|tensor| !taken.contains(&*tensor.name)) {
+            let slices = match Stack::of(tensor) {
+                Some(stack) if split_banks.contains(stack.bank) => {
+                    Some((stack.split(source, hints)?, stack))
+                }
+                Some(stack) if splits_all => stack.split(source, hints).ok().zip(Some(stack)),
+                _ => None,
+            };
+            match slices {
+                Some((slices, Stack { is_bias, .. })) => {
+                    self.steps.extend(slices.into_iter().map(|slice| Step::slice(slice, is_bias)));
                 }
                 None => self.steps.push(Step::keep(tensor)),
             }

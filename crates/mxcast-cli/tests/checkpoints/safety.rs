@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -108,5 +108,29 @@ fn not_even_force_touches_the_source() {
     for destination in ["src", "src/", "src/new/dst", "link", "link/../src", "src/config.json", "."]
     {
         sandbox.refuses(&format!("convert src {destination} --force"), &["source"]);
+    }
+}
+
+#[test]
+fn an_empty_folder_needs_no_force_and_a_folder_keeps_its_mode() {
+    let sandbox = Sandbox::with(&Model::llama(), 1);
+    fs::create_dir(sandbox.path("dst")).unwrap();
+    for (mode, arguments) in [(0o700, "convert src dst"), (0o750, "convert src dst --force")] {
+        fs::set_permissions(sandbox.path("dst"), fs::Permissions::from_mode(mode)).unwrap();
+        sandbox.text(arguments);
+        assert_eq!(sandbox.path("dst").metadata().unwrap().mode() & 0o777, mode);
+    }
+}
+
+#[test]
+fn a_reader_that_has_left_does_not_change_the_exit_status() {
+    let sandbox = Sandbox::with(&Model::llama(), 1);
+    for arguments in ["convert src dst --ignore typo", "check dst --json"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = sandbox.command("", arguments);
+        assert!(
+            command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().success()
+        );
     }
 }

@@ -97,3 +97,8 @@ impl Sandbox {
         found
     }
 }
+
+/// Whether a warning in a command's JSON has these words.
+pub fn warns(report: &Value, words: &str) -> bool {
+    report["warnings"].as_array().unwrap().iter().any(|text| text.as_str().unwrap().contains(words))
+}

@@ -1,0 +1,53 @@
+"""Asks the library which layers to quantize and which share a scale, as `mxcast convert` does."""
+
+from collections.abc import Mapping
+
+from torch import nn
+
+from .._library import library
+from ._packed import holds_experts
+
+
+def default_layers(model: nn.Module) -> set[str]:
+    """The names of the linear layers and stacks of experts that are quantized by default."""
+    modules = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | nn.Embedding) or holds_experts(module)
+    }
+    config = _configs(model)[0]
+    sizes = (getattr(config, key, None) for key in ("vocab_size", "num_hidden_layers"))
+    hints = (size if isinstance(size, int) else 0 for size in sizes)
+    names = list(modules)
+    return {names[index] for index in library.default_layers(*_described(model, modules), *hints)}
+
+
+def scale_groups(model: nn.Module, layers: Mapping[str, nn.Linear]) -> list[list[str]]:
+    """Divides the names of linear layers into the groups that share an NVFP4 global scale."""
+    names = list(layers)
+    return [[names[i] for i in group] for group in library.scale_groups(*_described(model, layers))]
+
+
+def _configs(model: nn.Module) -> tuple[object, object]:
+    """The config of a transformers model's language model, then its own."""
+    config = getattr(model, "config", None)
+    return getattr(config, "get_text_config", lambda: config)(), config
+
+
+def _described(
+    model: nn.Module, modules: Mapping[str, nn.Module]
+) -> tuple[list[str], list[int], list[str]]:
+    """The modules' names and shapes as a checkpoint would have them, and the model's types."""
+    names, sizes = [], []
+    for name, module in modules.items():
+        if isinstance(module, nn.Linear):
+            names.append(name or "linear")
+            sizes += [module.out_features, module.in_features]
+        elif isinstance(module, nn.Embedding):
+            names.append(f"{name}.embedding" if "emb" not in name.rpartition(".")[2] else name)
+            sizes += [module.num_embeddings, module.embedding_dim]
+        else:
+            names.append(f"{name}.0.down_proj")
+            sizes += [sum(weight.numel() for weight in module.parameters()), 1]
+    types = (getattr(config, "model_type", None) for config in _configs(model))
+    return names, sizes, [name for name in types if isinstance(name, str)]
