@@ -14,10 +14,12 @@ from ._backends import (
 )
 from ._config import Config, OperationConfig
 from ._dispatch import Dispatch, last_dispatch
+from ._files import load, save
 from ._library import __version__
 from ._linear import linear
 from ._quantize import quantize, quantize_backward
 from ._quantized import Quantized
+from ._slicing import concatenate
 from ._stored import dequantize, swizzle, unswizzle
 from ._unquantized import activate, activate_backward, amax, hadamard_transform
 
@@ -31,14 +33,17 @@ __all__ = [
     "activate_backward",
     "amax",
     "backends",
+    "concatenate",
     "dequantize",
     "hadamard_transform",
     "jit_enabled",
     "last_dispatch",
     "linear",
+    "load",
     "quantize",
     "quantize_backward",
     "register_backend",
+    "save",
     "set_jit_enabled",
     "swizzle",
     "unregister_backend",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._frameworks import Array, check_tensor, dtype_name, float_name, framework_of
-from ._groups import Groups, Sizes, divide, matrix
+from ._groups import NO_GROUPS, Groups, Sizes, divide, matrix
 from ._options import checked, resolve_storage
 from ._plan import Layout, Plan
 
@@ -182,6 +182,46 @@ class Quantized:
     def nbytes(self) -> int:
         """The size of all buffers together."""
         return sum(buffer.nbytes for buffer in self._buffers if buffer is not None)
+
+    @property
+    def device(self) -> Any:
+        """Where the buffers are, as their framework spells it. NumPy's are on "cpu"."""
+        return self._layout.framework.device(self._like())
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> Quantized:
+        """This tensor on `device`. Buffers that are there already are shared.
+
+        Args:
+            device: "cpu", "cuda", "cuda:1", or a device of the framework. NumPy's arrays become
+                CuPy's on a GPU, and CuPy's become NumPy's on the CPU.
+            non_blocking: For PyTorch, as in `torch.Tensor.to`.
+        """
+        framework = framework_of(self._like(), "q")
+
+        def move(tensor: Array) -> Array:
+            if (owner := framework_of(tensor, "q")).name != framework.name:
+                # On the CPU, the sizes of groups may be any framework's.
+                tensor = framework.from_numpy(owner.to_numpy(tensor))
+            return framework.move(tensor, device, non_blocking)
+
+        *buffers, rows, columns = (
+            None if each is None else move(each)
+            for each in (*self._buffers, self._groups.rows, self._groups.columns)
+        )
+        like = buffers[0 if self.rowwise else 2]
+        layout = self._layout._replace(framework=framework_of(like, "q"))
+        groups = Groups(self._groups.members, rows, columns)
+        return assemble(layout, buffers, groups if groups.members else NO_GROUPS, self._wrapped)
+
+    def __getitem__(self, key: Any) -> Quantized:
+        """A copy of some rows, or of whole blocks of columns, that decodes to the same values."""
+        from ._slicing import take  # It builds on this module.
+
+        return take(self, key)
+
+    # Python would otherwise iterate through `__getitem__`. With no `__len__` either, NumPy and
+    # `bool` see one object.
+    __iter__ = None
 
     def __repr__(self) -> str:
         """Names the directions, and each option that does not have the format's default."""

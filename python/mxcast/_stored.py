@@ -8,7 +8,7 @@ from ._frameworks import Array, Spec, float_name, write_values
 from ._groups import NO_GROUPS, matrix
 from ._options import bind
 from ._plan import Layout, make_plan
-from ._quantized import Quantized, assemble, check_buffers, layout_of
+from ._quantized import BUFFERS, Quantized, assemble, check_buffers, layout_of
 
 # The attributes that each call reads.
 _SIZES = ("group_sizes", "group_columns")
@@ -56,6 +56,14 @@ def unswizzle(q: Quantized) -> Quantized:
     The result shares its data and amaxes with `q`.
     """
     return _with_order(q, swizzled=False)
+
+
+def check_stored(q: Quantized) -> None:
+    """Refuses `q` unless each of its copies could be dequantized."""
+    check_buffers(q, (*BUFFERS, *_SIZES))
+    function = bind("check_stored", **q._layout.storage._asdict())
+    inputs = (*q._buffers, *q._groups, *matrix(q.shape))
+    q._layout.framework.create(function, q._like(), inputs, ())
 
 
 @lru_cache(maxsize=1024)

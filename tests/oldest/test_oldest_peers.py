@@ -13,6 +13,7 @@ import mxcast
 import mxcast.torch
 from support.arrays import CASTS, assert_same, raw, to_torch, values
 from support.backends import python
+from support.container import KINDS, check_against_numpy, saved_and_loaded
 
 X = values(384, 96)
 
@@ -125,3 +126,15 @@ assert type(mxcast.cutedsl.factory(config)) is tvm_ffi.Function
 
 def test_the_cutedsl_backend_compiles_to_a_native_function():
     python(COMPILE, CUTE_DSL_ARCH="sm_90a")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_slices_joins_and_the_pytree(kind):
+    check_against_numpy(to_torch, kind)
+    q = mxcast.quantize(to_torch(X), **KINDS[kind])
+    assert_same(torch.utils._pytree.tree_map(torch.clone, q), q)
+
+
+def test_files(tmp_path):
+    for q, loaded in saved_and_loaded(to_torch, tmp_path):
+        assert (loaded.data.dtype, loaded.scale.dtype) == (q.data.dtype, q.scale.dtype)

@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+import mxcast
 from support import native
 from support.stored import RELEASES, STORED, record, recorded
 
@@ -13,6 +14,11 @@ from support.stored import RELEASES, STORED, record, recorded
 def test_pickled_numpy_results(release):
     results = pickle.loads((STORED / release / "numpy.pickle").read_bytes())
     assert {name: record(q) for name, q in results.items()} == recorded(release)["numpy"]
+
+
+def test_the_first_version_of_saved_files():
+    results = mxcast.load(STORED / "saved-1.safetensors")
+    assert {name: record(q) for name, q in results.items()} == recorded("0.1.0")["numpy"]
 
 
 def errors(report):

@@ -133,3 +133,21 @@ pub fn data_shape(format: Format, direction: Direction, rows: usize, cols: usize
         [rows, format.data_bytes(cols)]
     }
 }
+
+/// Which values each byte of a matrix of data, or of compact scales, belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coverage {
+    /// The rows and columns of the values that share a byte.
+    pub per_byte: (usize, usize),
+    /// Whether a row of bytes belongs to a column of values.
+    pub transposed: bool,
+}
+
+/// The coverage of a copy's data, and that of its compact scales.
+pub fn coverage(format: Format, direction: Direction) -> [Coverage; 2] {
+    let per_data_byte = if format.packs_pairs() { 2 } else { 1 };
+    [per_data_byte, format.block_size()].map(|length| Coverage {
+        per_byte: direction.orient(1, length),
+        transposed: format.transposes(direction),
+    })
+}

@@ -1,7 +1,9 @@
 """The interface of a framework."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -36,6 +38,13 @@ def float_name(dtype: Any) -> str:
     return name
 
 
+def parse_device(device: Any) -> tuple[str, int | None]:
+    """The kind and the ordinal of a device that is given by name."""
+    if not (match := re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(device))):
+        raise ValueError(f"device is {device!r}: it must be 'cpu', 'cuda' or such as 'cuda:1'")
+    return match[1], None if match[2] is None else int(match[2])
+
+
 class Framework(ABC):
     """Runs native functions on one library's tensors.
 
@@ -43,6 +52,9 @@ class Framework(ABC):
     """
 
     name: str
+
+    module: Any
+    """The module that has the library's `concatenate` and `broadcast_to`."""
 
     signature: Callable[[Array], tuple[Any, Any]] = attrgetter("shape", "dtype")
     """The shape and dtype of a tensor, both hashable. It refuses one that would be misread."""
@@ -109,3 +121,35 @@ class Framework(ABC):
         """A tensor of `values`. Kernel arguments carry them, so a CUDA graph can record this."""
         spec = self.spec((len(values),), "int64")
         return self.create(bind("store_sizes"), like, (values,), (spec,))[0]
+
+    @abstractmethod
+    def device(self, tensor: Array) -> Any:
+        """Where `tensor` is, as the library spells it."""
+
+    @abstractmethod
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        """`tensor` on `device`. CuPy and NumPy stand in for each other where one cannot go."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Array) -> Array:
+        """`tensor`, whose dtype NumPy has, on the host. This waits for its device."""
+
+    def from_numpy(self, array: Array) -> Array:
+        """`array` as the library's tensor on the CPU, if it has such tensors."""
+        return array
+
+    def as_bytes(self, tensor: Array) -> Array:
+        """A view of data or scales as uint8, on which every operation works."""
+        return tensor.view(self.dtype("uint8"))
+
+    def zeros(self, like: Array, shape: Sequence[int], dtype: Any) -> Array:
+        """Zeros on the device of `like`."""
+        return self.module.zeros_like(like, dtype=dtype, shape=tuple(shape))
+
+    def using_device_of(self, like: Array) -> AbstractContextManager[object]:
+        """The context in which the functions of `module` work on the device of `like`."""
+        return nullcontext()
+
+    def is_traced(self, tensor: Array) -> bool:
+        """Whether `tensor` stands for values that do not exist yet."""
+        return False

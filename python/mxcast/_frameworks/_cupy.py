@@ -1,13 +1,14 @@
 """CuPy. It has no FP8, so data and scales are uint8."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
 import tvm_ffi
 
-from ._base import Array, Framework, Spec
+from ._base import Array, Framework, Spec, parse_device
 from ._numpy import bits_and_name, numpy_dtype
 
 
@@ -23,6 +24,7 @@ def _export(value: Any) -> Any:
 
 class CuPy(Framework):
     name = "CuPy"
+    module = cupy
 
     def dtype(self, name: str) -> Any:
         return np.dtype(np.uint8) if name.startswith("float8") else numpy_dtype(name)
@@ -42,6 +44,28 @@ class CuPy(Framework):
             stream = cupy.cuda.get_current_stream().ptr
             with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", device.id), stream):
                 function(*map(_export, (*inputs, *outputs)))
+
+    def device(self, tensor: Array) -> Any:
+        return tensor.device
+
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        if not isinstance(device, cupy.cuda.Device):
+            kind, ordinal = parse_device(device)
+            if kind == "cpu":
+                return self.to_numpy(tensor)
+            device = cupy.cuda.Device(ordinal)
+        if isinstance(tensor, cupy.ndarray) and tensor.device == device:
+            return tensor
+        with device:
+            return cupy.array(self.as_bytes(tensor) if tensor.itemsize == 1 else tensor)
+
+    def to_numpy(self, tensor: Array) -> Array:
+        with tensor.device:
+            return tensor.get()
+
+    def using_device_of(self, like: Array) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = like.device
+        return device
 
 
 FRAMEWORK = CuPy()

@@ -5,7 +5,7 @@ from typing import Any
 
 import tvm_ffi
 
-from ._base import Array, Spec
+from ._base import DLPACK_CPU, Array, Spec
 from ._numpy import NumPy
 
 
@@ -25,6 +25,13 @@ class Foreign(NumPy):
                 "pass torch.from_dlpack(x) or cupy.from_dlpack(x), which copy nothing"
             )
         return super().allocate(like, specs)
+
+    def device(self, tensor: Array) -> Any:
+        kind, ordinal = tensor.__dlpack_device__()
+        return "cpu" if kind == DLPACK_CPU else str(tvm_ffi.device(kind, ordinal))
+
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        return super().move(self.to_numpy(tensor), device, non_blocking)
 
 
 FRAMEWORK = Foreign()

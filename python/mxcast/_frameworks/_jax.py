@@ -15,12 +15,13 @@ import tvm_ffi
 from .._groups import Groups
 from .._library import library
 from .._quantized import Quantized, assemble
-from ._base import Array, Framework, Spec
+from ._base import Array, Framework, Spec, parse_device
 from ._numpy import numpy_dtype
 
 
 class Jax(Framework):
     name = "JAX"
+    module = jnp
 
     def dtype(self, name: str) -> Any:
         return numpy_dtype(name)
@@ -58,6 +59,27 @@ class Jax(Framework):
 
     def integers(self, values: list[int], like: Array) -> Array:
         return jnp.asarray(values, device=None if _is_traced(like) else _device_of(like))
+
+    def device(self, tensor: Array) -> Any:
+        return tensor.device
+
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        if not isinstance(device, jax.Device):
+            kind, ordinal = parse_device(device)
+            devices = jax.local_devices(backend=kind)
+            if (ordinal or 0) >= len(devices):
+                raise ValueError(f"device is {device!r}: JAX has {len(devices)} of that kind")
+            device = devices[ordinal or 0]
+        return jax.device_put(tensor, device)
+
+    def to_numpy(self, tensor: Array) -> Array:
+        return np.asarray(tensor)
+
+    def from_numpy(self, array: Array) -> Array:
+        return self.move(array, "cpu", non_blocking=False)
+
+    def is_traced(self, tensor: Array) -> bool:
+        return _is_traced(tensor)
 
 
 def _is_traced(value: object) -> bool:

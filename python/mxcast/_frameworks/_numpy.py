@@ -1,5 +1,6 @@
 """NumPy, with the types of ml_dtypes if it is installed."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._base import Array, Framework, Spec, dtype_name
+from ._base import Array, Framework, Spec, dtype_name, parse_device
 
 try:
     import ml_dtypes
@@ -53,6 +54,7 @@ def _seemingly_writable(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 class NumPy(Framework):
     name = "NumPy"
+    module = np
 
     def dtype(self, name: str) -> Any:
         return numpy_dtype(name)
@@ -81,6 +83,27 @@ class NumPy(Framework):
                 f"an array has dtype {culprit.dtype} and strides {culprit.strides}, which DLPack "
                 "cannot describe: pass numpy.ascontiguousarray(array, dtype='float32')"
             ) from error
+
+    def device(self, tensor: Array) -> Any:
+        return "cpu"
+
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        is_cupys = type(device).__module__.startswith("cupy")
+        if not is_cupys and parse_device(device)[0] == "cpu":
+            return tensor
+        try:
+            cupy = importlib.import_module("._cupy", __package__).FRAMEWORK
+        except ImportError as error:
+            raise ValueError(
+                f"device is {device!r}: NumPy's arrays move to a GPU as CuPy's, so install CuPy"
+            ) from error
+        return cupy.move(tensor, device, non_blocking)
+
+    def to_numpy(self, tensor: Array) -> Array:
+        return tensor if isinstance(tensor, np.ndarray) else np.from_dlpack(tensor)
+
+    def as_bytes(self, tensor: Array) -> Array:
+        return self.to_numpy(tensor).view(np.uint8)
 
 
 def _is_unexportable(array: np.ndarray[Any, Any]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import tvm_ffi
 
+from . import _torch_pytree
 from ._base import Array, Framework, Spec, dtype_name
 
 # The allocators of Inductor's generated code. They skip the dispatcher, and cost far less than
@@ -74,6 +75,7 @@ def _signature(tensor: torch.Tensor, name: str = "a tensor") -> tuple[Any, Any]:
 
 class PyTorch(Framework):
     name = "PyTorch"
+    module = torch
     signature = staticmethod(_signature)
     check = staticmethod(_signature)
     mark_overwritten = staticmethod(_version_bumper())
@@ -114,6 +116,27 @@ class PyTorch(Framework):
     def picklable(self, tensor: Array) -> Array:
         return tensor.view(torch.uint8) if tensor.dtype in _NARROW_DTYPES else tensor
 
+    def device(self, tensor: Array) -> Any:
+        return tensor.device
+
+    def move(self, tensor: Array, device: Any, non_blocking: bool) -> Array:
+        if not isinstance(device, str | int | torch.device):
+            raise TypeError(f"device is {device!r}: it must be a torch.device or the name of one")
+        # PyTorch cannot copy all of its narrow types.
+        bits = self.picklable(tensor)
+        moved = bits.to(torch.device(device), non_blocking=non_blocking)
+        return tensor if moved is bits else moved.view(tensor.dtype)
+
+    def to_numpy(self, tensor: Array) -> Array:
+        _check_dense(tensor)
+        return tensor.numpy(force=True)
+
+    def from_numpy(self, array: Array) -> Array:
+        return torch.from_numpy(array)
+
+    def zeros(self, like: Array, shape: Sequence[int], dtype: Any) -> Array:
+        return like.new_zeros(tuple(shape), dtype=dtype)
+
 
 @lru_cache(maxsize=4096)
 def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -144,3 +167,4 @@ def _check_dense(tensor: torch.Tensor) -> None:
 
 
 FRAMEWORK = PyTorch()
+_torch_pytree.register()

@@ -5,7 +5,8 @@ use super::operands::{Access, Operands, float_of, required};
 use super::unquantized::check_whole_runs;
 use super::{Buffers, Groups, Request};
 use crate::config::DecodeConfig;
-use crate::job::{Decode, Job, Plan, Relayout, Scales, Stage};
+use crate::groups::Extent;
+use crate::job::{Decode, Job, Plan, Relayout, Scales, Side, Stage};
 use crate::{Checked, Direction, Recipe, Tensor};
 
 /// Turns a quantized tensor back into values, from its rowwise copy if the recipe has one.
@@ -29,6 +30,30 @@ impl<'a> Dequantize<'a> {
     pub fn new(input: Buffers<'a>, recipe: impl Into<Recipe>, output: Tensor<'a>) -> Self {
         Self { input, recipe: recipe.into(), groups: None, output }
     }
+
+    /// Checks that every copy in `input` could be decoded into values of `shape`.
+    #[doc(hidden)]
+    pub fn check(
+        input: &Buffers,
+        recipe: Recipe,
+        groups: Option<Groups>,
+        shape: &[usize],
+    ) -> Checked {
+        recipe.check_storage()?;
+        let (rows, cols) = crate::tensor::checked_matrix(shape)?;
+        let operands = &mut Operands::new();
+        let extent = Groups::extent(&groups, rows, cols, operands)?;
+        if recipe.rowwise {
+            stored_side(input, &recipe, &extent, operands)?;
+        }
+        if recipe.columnwise {
+            if recipe.hadamard.is_some() {
+                check_whole_runs("the tensor", shape, &extent)?;
+            }
+            stored_side(input, &Recipe { rowwise: false, ..recipe }, &extent, operands)?;
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Request<'a> for Dequantize<'a> {
@@ -43,22 +68,9 @@ impl<'a> Request<'a> for Dequantize<'a> {
         let extent = Groups::extent(&self.groups, rows, cols, operands)?;
         let hadamard = recipe.hadamard.filter(|_| direction == Direction::Columnwise);
         if hadamard.is_some() {
-            check_whole_runs("out", output, &extent)?;
+            check_whole_runs("out", output.shape(), &extent)?;
         }
-        let mut side = input.side(recipe, direction, &extent, Access::Read, operands)?;
-        if recipe.format.has_tensor_scale() {
-            let columnwise_amax = input.columnwise_amax.filter(|_| !recipe.rowwise);
-            let amax = input
-                .amax
-                .filter(|_| recipe.rowwise || (columnwise_amax.is_none() && !recipe.row_scaled));
-            if recipe.row_scaled && !extent.is_empty() {
-                let name = direction.orient("amax", "columnwise_amax").0;
-                required(name, &amax.or(columnwise_amax), "row_scaled")?;
-            }
-            let used = Buffers { amax, columnwise_amax, ..Buffers::default() };
-            let amaxes = used.amaxes(recipe.row_scaled, &extent, Access::Read, operands)?;
-            side.amax.data = amaxes[usize::from(amax.is_none())];
-        }
+        let side = stored_side(input, recipe, &extent, operands)?;
         let config = DecodeConfig {
             format: recipe.format,
             scale_type: recipe.resolved_scale_type(),
@@ -76,6 +88,32 @@ impl<'a> Request<'a> for Dequantize<'a> {
         }
         plan.place(operands.device())
     }
+}
+
+/// Claims the copy that is decoded, with its amaxes: the rowwise one if the recipe has it.
+#[inline(always)]
+fn stored_side(
+    input: &Buffers,
+    recipe: &Recipe,
+    extent: &Extent,
+    operands: &mut Operands,
+) -> Checked<Side> {
+    let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
+    let mut side = input.side(recipe, direction, extent, Access::Read, operands)?;
+    if recipe.format.has_tensor_scale() {
+        let columnwise_amax = input.columnwise_amax.filter(|_| !recipe.rowwise);
+        let amax = input
+            .amax
+            .filter(|_| recipe.rowwise || (columnwise_amax.is_none() && !recipe.row_scaled));
+        if recipe.row_scaled && !extent.is_empty() {
+            let name = direction.orient("amax", "columnwise_amax").0;
+            required(name, &amax.or(columnwise_amax), "row_scaled")?;
+        }
+        let used = Buffers { amax, columnwise_amax, ..Buffers::default() };
+        let amaxes = used.amaxes(recipe.row_scaled, extent, Access::Read, operands)?;
+        side.amax.data = amaxes[usize::from(amax.is_none())];
+    }
+    Ok(side)
 }
 
 /// Moves scales between the compact and the swizzled order, and zeroes their padding.

@@ -204,14 +204,14 @@ pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Checked {
     if source.dtype != Float::BF16 {
         return Err(Refusal::dtype("x", source.dtype, "hadamard needs bfloat16"));
     }
-    check_whole_runs("x", x, &source.extent)
+    check_whole_runs("x", x.shape(), &source.extent)
 }
 
 /// The transform takes 16 rows at a time.
-pub(super) fn check_whole_runs(name: &'static str, values: &Tensor, extent: &Extent) -> Checked {
+pub(super) fn check_whole_runs(name: &'static str, shape: &[usize], extent: &Extent) -> Checked {
     if let Some(rows) = extent.member_rows().filter(|rows| !rows.is_multiple_of(16)) {
         let rule = format_args!("hadamard needs a multiple of 16 rows, not {rows}");
-        return Err(Refusal::shape(name, values.shape(), rule));
+        return Err(Refusal::shape(name, shape, rule));
     }
     Ok(())
 }

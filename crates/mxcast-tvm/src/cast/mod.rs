@@ -30,6 +30,8 @@ fn bind(name: tvm_ffi::String, keywords: Map<tvm_ffi::String, Any>) -> tvm_ffi::
         "storage" => bound(options, shapes::storage),
         "shapes" => bound(options, shapes::shapes),
         "geometry" => bound(options, shapes::geometry),
+        "coverage" => bound(options, shapes::coverage),
+        "check_stored" => bound(options, operations::check_stored),
         "check_sizes" => bound(options, operations::check_sizes),
         "store_sizes" => bound(options, operations::store_sizes),
         other => return Err(to_ffi(Error::value("the operation", other, "there is none such"))),

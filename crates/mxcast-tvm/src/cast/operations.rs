@@ -73,6 +73,13 @@ pub(super) fn hadamard(options: &Options, arguments: &mut Arguments) -> Result<(
     run(&Hadamard::new(x, arguments.tensor("out")?, mask), &x)
 }
 
+/// `*buffers, *groups, rows, cols`
+pub(super) fn check_stored(options: &Options, arguments: &mut Arguments) -> Result<()> {
+    let (buffers, groups) = (arguments.buffers()?, arguments.groups()?);
+    let shape = [arguments.value("rows")?, arguments.value("cols")?];
+    Ok(Dequantize::check(&buffers, options.recipe, groups, &shape)?)
+}
+
 /// `rows, cols, group_sizes, group_columns`
 pub(super) fn check_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> {
     let (rows, cols) = (arguments.value("rows")?, arguments.value("cols")?);

@@ -1,8 +1,8 @@
 //! The types and shapes of results, so that Python can allocate them without knowing the rules.
 
-use mxcast::{Format, Result};
+use mxcast::{Direction, Format, Result};
 use mxcast_core::groups::Split;
-use mxcast_core::layout::{TILE_BLOCKS, TILE_LINES};
+use mxcast_core::layout::{self, Coverage, TILE_BLOCKS, TILE_LINES};
 use mxcast_core::shapes::{BufferShapes, Dims, InputShape};
 use tvm_ffi::{Any, Array, Shape};
 
@@ -70,6 +70,17 @@ pub(super) fn geometry(_: &Options, _: &mut Arguments) -> Result<Array<Any>> {
         .into_iter()
         .chain(Format::ALL.iter().map(row))
         .collect())
+}
+
+/// The amax at which a tensor's scale is 1. Then, for the data and the compact scales of each copy:
+/// the rows and columns of the values that share a byte, and whether the bytes are transposed.
+pub(super) fn coverage(options: &Options, _: &mut Arguments) -> Result<Array<Any>> {
+    let recipe = &options.recipe;
+    let row = |Coverage { per_byte: (rows, cols), transposed }| {
+        Array::<Any>::new(vec![rows.into(), cols.into(), transposed.into()]).into()
+    };
+    let buffers = Direction::ALL.iter().flat_map(|&way| layout::coverage(recipe.format, way));
+    Ok([f64::from(recipe.range()).into()].into_iter().chain(buffers.map(row)).collect())
 }
 
 fn text(name: &str) -> Any {

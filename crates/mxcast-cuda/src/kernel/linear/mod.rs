@@ -71,12 +71,12 @@ fn definitions(config: &LinearConfig, sizes: &str) -> String {
 fn block_decoder(Storage { format, scale_type, swizzle, .. }: Storage) -> DecodeConfig {
     let (direction, dtype) = (Direction::Rowwise, Float::BF16);
     DecodeConfig {
-        rotated: false,
         format,
         scale_type,
         direction,
         swizzle,
         row_scaled: false,
+        rotated: false,
         grouped: false,
         dtype,
     }
@@ -160,11 +160,11 @@ impl Kernels {
     ) -> Result<()> {
         let config = block_decoder(storage);
         let decode = job::Decode {
-            hadamard_mask: 0,
             config,
             extent: groups::Extent { rows: job.tokens, cols: job.extent.cols, split: None },
             side: job::Side { amax: GlobalAmax { data: ptr::null(), value: 1.0 }, ..side },
             range: 1.0,
+            hadamard_mask: 0,
             output,
         };
         let kernel = loaded(&self.decoder, queue.context, || decode::stub(&config))?;
