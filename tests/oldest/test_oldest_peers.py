@@ -132,6 +132,7 @@ def test_the_cutedsl_backend_compiles_to_a_native_function():
 def test_slices_joins_and_the_pytree(kind):
     check_against_numpy(to_torch, kind)
     q = mxcast.quantize(to_torch(X), **KINDS[kind])
+    mxcast.torch.register_pytree()
     assert_same(torch.utils._pytree.tree_map(torch.clone, q), q)
 
 

@@ -1,5 +1,7 @@
 """`Quantized` as a container of PyTorch's and JAX's tensors."""
 
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -8,12 +10,22 @@ from torch.utils import _pytree as pytree
 
 import mxcast
 import mxcast.torch
-from support.arrays import assert_same, raw, to_torch, values
+from support.arrays import BUFFERS, assert_same, raw, to_torch, values
 from support.backends import python
 from support.container import KINDS, check_against_numpy, check_different_amaxes, saved_and_loaded
 
 CPU = jax.devices("cpu")[0]
 X = values(384, 72)
+
+
+@pytest.fixture
+def node():
+    """Registers the pytree node for one test, so that the others run without it."""
+    mxcast.torch.register_pytree()
+    yield
+    pytree._deregister_pytree_node(mxcast.Quantized)
+    if cxx := sys.modules.get("torch.utils._cxx_pytree"):
+        cxx.optree.unregister_pytree_node(mxcast.Quantized, namespace="torch")
 
 
 def to_jax(array):
@@ -74,7 +86,7 @@ def test_moving_pytorch_tensors(sizes):
     assert q.device == torch.device("cpu") and q.to("cpu").data is q.data
     moved = q.to("meta", non_blocking=True)
     assert moved.device.type == "meta" and moved.data.dtype == q.data.dtype
-    assert [leaf.is_meta for leaf in pytree.tree_leaves(moved)] == [True] * 7
+    assert all(getattr(moved, name).is_meta for name in (*BUFFERS, "group_sizes"))
     with pytest.raises(TypeError, match=r"device is torch\.float16"):
         q.to(torch.float16)
     with pytest.raises(ValueError, match=r"parts\[1\] has device meta"):
@@ -84,7 +96,7 @@ def test_moving_pytorch_tensors(sizes):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_pytree_holds_every_buffer(kind):
+def test_the_pytree_holds_every_buffer(kind, node):
     q = mxcast.quantize(to_torch(X), **KINDS[kind])
     copy = pytree.tree_map(torch.clone, {"q": q})["q"]
     assert_same(copy, q)
@@ -100,14 +112,14 @@ def halve_floats(tree):
     return pytree.tree_map(lambda t: t.bfloat16() if t.is_floating_point() else t, tree)
 
 
-def test_mixed_precision_passes_the_buffers_by():
+def test_mixed_precision_passes_the_buffers_by(node):
     q = mxcast.quantize(to_torch(X), "nvfp4")
     assert_same(halve_floats([q])[0], q)
     numpys = mxcast.quantize(X, "nvfp4")
     assert pytree.tree_map_only(torch.Tensor, torch.clone, numpys).data is numpys.data
 
 
-def test_compiled_code_traverses_and_returns_it():
+def test_compiled_code_traverses_and_returns_it(node):
     def step(x, w):
         x, w = halve_floats((x, w))
         return x @ mxcast.torch.dequantize(w).T, halve_floats(mxcast.torch.quantize(x, "nvfp4"))
@@ -118,7 +130,7 @@ def test_compiled_code_traverses_and_returns_it():
     assert_same(q, step(x, w)[1])
 
 
-def test_an_exported_program_takes_and_returns_it():
+def test_an_exported_program_takes_and_returns_it(node):
     class Requantize(torch.nn.Module):
         def forward(self, q):
             return mxcast.torch.quantize(mxcast.torch.dequantize(q), "mxfp8_e5m2")
@@ -128,9 +140,14 @@ def test_an_exported_program_takes_and_returns_it():
     assert_same(program.module()(q), Requantize()(q))
 
 
-def test_a_node_that_the_program_registered_first_stays():
-    python(
-        "import mxcast, torch; from torch.utils import _pytree as p\n"
-        "p.register_pytree_node(mxcast.Quantized, lambda q: ([], q), lambda _, q: q)\n"
-        "assert p.tree_leaves(mxcast.quantize(torch.ones(1, 32), 'mxfp8')) == []"
-    )
+def test_it_is_one_leaf_until_the_program_asks():
+    python("""
+        import torch, mxcast, mxcast.torch
+        from torch.utils._pytree import tree_leaves
+
+        q = mxcast.quantize(torch.ones(1, 32), "mxfp8")
+        assert tree_leaves({"q": q}) == [q]
+        mxcast.torch.register_pytree()
+        mxcast.torch.register_pytree()
+        assert len(tree_leaves({"q": q})) == 2
+    """)

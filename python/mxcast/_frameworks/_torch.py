@@ -7,7 +7,6 @@ from typing import Any
 import torch
 import tvm_ffi
 
-from . import _torch_pytree
 from ._base import Array, Framework, Spec, dtype_name
 
 # The allocators of Inductor's generated code. They skip the dispatcher, and cost far less than
@@ -167,4 +166,3 @@ def _check_dense(tensor: torch.Tensor) -> None:
 
 
 FRAMEWORK = PyTorch()
-_torch_pytree.register()

@@ -9,6 +9,7 @@ from ._load import load_model
 from ._pack import quantize_linears
 from ._packed import PackedLinear
 from ._product import linear
+from ._pytree import register_pytree
 from ._torchao import to_torchao
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "quantize",
     "quantize_backward",
     "quantize_linears",
+    "register_pytree",
     "restore_linears",
     "to_torchao",
 ]

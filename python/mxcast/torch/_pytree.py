@@ -51,8 +51,12 @@ def _unflatten(leaves: Iterable[Any], context: Context) -> Quantized:
     return assemble(layout, tuple(buffers), groups, wrapped=True)
 
 
-def register() -> None:
-    """Registers the node, unless the program has registered one of its own."""
+def register_pytree() -> None:
+    """Has PyTorch's pytree, and so `torch.export`, see the buffers of every `Quantized`.
+
+    Until then a `Quantized` is one leaf, which programs can depend on: DTensor's `local_map` takes
+    a placement for each leaf. A second call does nothing.
+    """
     if Quantized not in _pytree.SUPPORTED_NODES:
         _pytree.register_pytree_node(
             Quantized, _flatten, _unflatten, flatten_with_keys_fn=_flatten_with_keys
