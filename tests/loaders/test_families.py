@@ -6,8 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from judge import families
 from judge.command import mxcast
-from judge.verdict import LOADERS, Rejected, judge
+from judge.verdict import LOADERS, KnownFault, Rejected, judge
 
 TABLE = json.loads(
     (Path(__file__).parents[2] / "crates/mxcast-checkpoint/loaders.json").read_text()
@@ -24,10 +25,6 @@ CLAIMS = sorted(
 )
 
 
-class KnownFault(Exception):
-    """The loader failed in the way that the table describes."""
-
-
 def case(model_type, experts, layout, format, loader, index):
     entry, marks = TABLE[index], []
     if "fault" in entry:
@@ -40,7 +37,11 @@ def case(model_type, experts, layout, format, loader, index):
 def test_the_loader_gets_the_sources_weights(model_type, format, entry, source, tmp_path):
     model, checkpoint = source(model_type, entry["experts"]), tmp_path / "checkpoint"
     layout = ["--layout", "modelopt"] if entry["layout"] == "modelopt" else []
-    mxcast("convert", model, checkpoint, "--format", format, *layout)
+    summary = mxcast("convert", model, checkpoint, "--format", format, *layout)
+    assert summary["layout"] == entry["layout"]
+    (advice,) = (own for own in summary["loaders"] if own["loader"] == entry["loader"])
+    assert advice["status"] == ("fails" if "fault" in entry else "loads")
+    mxcast("check", checkpoint, "--against", model)
     try:
         assert judge(entry["loader"], model, checkpoint, format), "nothing was quantized"
     except Rejected as rejection:
@@ -49,6 +50,14 @@ def test_the_loader_gets_the_sources_weights(model_type, format, entry, source, 
         if entry.get("dequantize"):  # The advice offers this way round the fault.
             assert judge(entry["loader"], model, checkpoint, format, dequantize=True)
         raise KnownFault(rejection) from None
+
+
+def test_nvfp4_is_tried_on_every_family():
+    tried = {
+        (model_type, experts) for model_type, experts, _, format, *_ in CLAIMS if format == "nvfp4"
+    }
+    dense = {(model_type, False) for model_type in families.DENSE}
+    assert tried == dense | {(model_type, True) for model_type in families.WITH_EXPERTS}
 
 
 def test_no_claim_is_made_twice():

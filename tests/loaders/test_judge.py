@@ -3,10 +3,9 @@
 import pytest
 import torch
 from judge.command import mxcast
-from judge.verdict import LOADERS, Rejected, judge
+from judge.verdict import LOADERS, TRANSFORMERS, VLLM, Rejected, judge
 from safetensors.torch import load_file, save_file
 
-VLLM, TRANSFORMERS = LOADERS
 ATTENTION, EXPERT = "model.layers.1.self_attn", "model.layers.1.mlp.experts.2"
 
 

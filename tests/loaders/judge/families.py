@@ -170,6 +170,21 @@ WITH_EXPERTS = {
     "qwen3_5_moe": {"text_config": HYBRID},
     "qwen3_moe": {},
     "qwen3_next": HYBRID,
+    "qwen3_omni_moe": {
+        "thinker_config": {
+            "text_config": MROPE | {"head_dim": 32},
+            "vision_config": QWEN_TOWER | {"image_size": 16, "apply_vit_abs_pos_embed": True},
+            "audio_config": {"downsample_hidden_size": 8, "output_dim": 128},
+        },
+        "talker_config": {
+            "text_config": MROPE | {"head_dim": 32, "shared_expert_intermediate_size": 96},
+            "code_predictor_config": {"num_code_groups": 2},
+            "num_code_groups": 2,
+            "thinker_hidden_size": 128,
+            "spatial_merge_size": 2,
+        },
+        "code2wav_config": {"codebook_size": 16, "decoder_dim": 64},
+    },
     "qwen3_vl_moe": {"text_config": MROPE | {"norm_topk_prob": True}, "vision_config": QWEN_TOWER},
     "step3p7": {
         "text_config": SECOND_IS_SPARSE | {"share_expert_dim": 96, "sliding_window": 64},
@@ -200,7 +215,7 @@ def model_class(model_type):
     """transformers' class for the whole model, with its head and its towers."""
     names = (
         modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-        | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        | modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES
     )
     return getattr(tf, names[model_type])
 

@@ -6,7 +6,8 @@ import torch
 
 from . import with_transformers, with_vllm
 
-LOADERS = {"vLLM 0.35": with_vllm.weights, "transformers 5.25": with_transformers.weights}
+VLLM, TRANSFORMERS = "vLLM 0.35", "transformers 5.25"
+LOADERS = {VLLM: with_vllm.weights, TRANSFORMERS: with_transformers.weights}
 
 # The most that rounding adds to a row of normal values, relative to the row's norm.
 ROW_ERRORS = {"nvfp4": 0.2, "mxfp8": 0.06, "mxfp4": 0.25}
@@ -16,9 +17,13 @@ class Rejected(Exception):
     """A loader refuses a checkpoint, or would not compute with the source's weights."""
 
 
+class KnownFault(Exception):
+    """A loader fails by a fault of its own, in just the way that the test expects."""
+
+
 def judge(loader, source, checkpoint, format, **options):
     """Returns the names of the parameters that were rounded, or raises `Rejected`."""
-    expected = _weights_of_source(loader, source)
+    expected = _weights_of_source(loader, source, **options)
     try:
         found = LOADERS[loader](checkpoint, **options)
     except Exception as error:
@@ -33,8 +38,8 @@ def judge(loader, source, checkpoint, format, **options):
 
 
 @functools.lru_cache(maxsize=2)
-def _weights_of_source(loader, source):
-    weights = LOADERS[loader](source)
+def _weights_of_source(loader, source, **options):
+    weights = LOADERS[loader](source, **options)
     unloaded = [name for name, weight in weights.items() if weight.isnan().any()]
     assert not unloaded, f"{loader} cannot judge this model: the source leaves {unloaded} unloaded"
     return weights

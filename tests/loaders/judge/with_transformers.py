@@ -8,16 +8,16 @@ from .families import model_class
 
 def weights(folder, dequantize=False):
     """Every parameter after a first forward pass, which is when transformers decodes them."""
-    kind = model_class(tf.AutoConfig.from_pretrained(folder).model_type)
-    options = (
-        {"quantization_config": tf.CompressedTensorsConfig(dequantize=True)} if dequantize else {}
-    )
-    model, report = kind.from_pretrained(
+    config, options = tf.AutoConfig.from_pretrained(folder), {}
+    if dequantize and hasattr(config, "quantization_config"):
+        options["quantization_config"] = tf.CompressedTensorsConfig(dequantize=True)
+    model, report = model_class(config.model_type).from_pretrained(
         folder, dtype=torch.bfloat16, output_loading_info=True, **options
     )
     assert not any(report.values()), {fault: sorted(keys)[:4] for fault, keys in report.items()}
     with torch.no_grad():
-        model(input_ids=torch.arange(1, 5)[None], use_cache=False)
+        # Of an Omni model's stages, the thinker is the one that takes text.
+        getattr(model, "thinker", model)(input_ids=torch.arange(1, 5)[None], use_cache=False)
     scales = ("weight_scale", "weight_global_scale")
     parameters = model.named_parameters()
     return _stack_experts(

@@ -11,7 +11,15 @@ from unittest import mock
 
 import torch
 from vllm import distributed
-from vllm.config import CacheConfig, LoadConfig, ModelConfig, VllmConfig, set_current_vllm_config
+from vllm.config import (
+    CacheConfig,
+    LoadConfig,
+    ModelConfig,
+    ParallelConfig,
+    SpeculativeConfig,
+    VllmConfig,
+    set_current_vllm_config,
+)
 from vllm.model_executor.layers.fused_moe.config import FusedMoEConfig
 from vllm.model_executor.layers.quantization.online import requantization
 from vllm.model_executor.model_loader import get_model_loader
@@ -30,26 +38,50 @@ RUN_TIME_SCALES = (
     *(f".{of}_{kind}" for of in ["q", "k", "v", "prob"] for kind in ["scale", "zero_point"]),
 )
 
+# These families have a class for each kind of device, and users run the one for NVIDIA's GPUs.
+for family, name in [
+    ("deepseek_v32", "DeepseekV32ForCausalLM"),
+    ("deepseek_v4", "DeepseekV4ForCausalLM"),
+    ("qwen3_5", "Qwen3_5ForConditionalGeneration"),
+    ("qwen3_5", "Qwen3_5MoeForConditionalGeneration"),
+]:
+    registry.ModelRegistry.register_model(name, f"vllm.models.{family}.nvidia.model:{name}")
 
-def weights(folder):
-    """Every parameter by vLLM's name, decoded to float32. What was not loaded is NaN."""
+
+def weights(folder, draft=False):
+    """Every parameter by vLLM's name, decoded to float32. What was not loaded is NaN.
+
+    With `draft`, the model is the multi-token predictor that the checkpoint holds.
+    """
     with _without_kernels(), _inspecting_in_process():
-        config = VllmConfig(
-            ModelConfig(str(folder), skip_tokenizer_init=True, enforce_eager=True),
-            cache_config=CacheConfig(enable_prefix_caching=False),
-            load_config=LoadConfig(use_tqdm_on_load=False),
+        config = _config(folder, draft)
+        model_config = (
+            config.speculative_config.draft_model_config if draft else config.model_config
         )
         with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
             _process_group()
             distributed.destroy_model_parallel()  # Which groups there are depends on the model.
             distributed.initialize_model_parallel()
             loader = get_model_loader(config.load_config)
-            model = loader.create_model(config, config.model_config)
+            model = loader.create_model(config, model_config)
             for parameter in model.parameters():
                 # 0xFF is NaN as an MX scale. As a pair of FP4 elements, it is far from any weights.
                 parameter.data.fill_(torch.nan if parameter.is_floating_point() else 0xFF)
-            loader.load_weights(model, config.model_config)
+            loader.load_weights(model, model_config)
     return _decode({name: parameter.data for name, parameter in model.named_parameters()})
+
+
+def _config(folder, draft):
+    model = ModelConfig(str(folder), skip_tokenizer_init=True, enforce_eager=True)
+    target = {"target_model_config": model, "target_parallel_config": ParallelConfig()}
+    return VllmConfig(
+        model,
+        cache_config=CacheConfig(enable_prefix_caching=False),
+        load_config=LoadConfig(use_tqdm_on_load=False),
+        speculative_config=SpeculativeConfig(method="mtp", num_speculative_tokens=1, **target)
+        if draft
+        else None,
+    )
 
 
 @contextlib.contextmanager
@@ -71,6 +103,10 @@ def _without_kernels():
         mock.patch.object(FusedMoEConfig, "__post_init__", any_experts),
         mock.patch.object(CpuPlatform, "get_attn_backend_cls", staticmethod(any_attention)),
         mock.patch.object(CPUMLAImpl, "is_sparse", True),
+        mock.patch(
+            "vllm.models.deepseek_v4.nvidia.flashmla.compute_fp8_einsum_recipe",
+            return_value=(None, None),
+        ),
         mock.patch.multiple(torch.cuda, Stream=mock.Mock, Event=mock.Mock),
     ):
         yield
