@@ -12,6 +12,7 @@ use crate::{Hints, Module};
 /// everywhere, the model types or parents' names for which it is. Earlier rows win.
 #[rustfmt::skip]
 const FUSIONS: &[[&[&str]; 3]] = &[
+    [&["q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj"], &["g_proj"], &["kimi_linear", "kimi_k3"]],
     [&["q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj"], &["g_proj", "g_a_proj"], &[]],
     [&["q_proj", "k_proj", "v_proj", "b_proj", "forget_gate.f_a_proj"], &["g_proj", "g_a_proj"], &[]],
     [&["q_proj", "k_proj", "v_proj", "b_proj"], &[], &["bailing_hybrid"]],

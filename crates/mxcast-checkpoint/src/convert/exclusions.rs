@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use aho_corasick::AhoCorasick;
 use fancy_regex::escape;
-use mxcast_layers::{Hints, Place, Reason, bank_of, is_block, is_number, leaf, special_part};
+use mxcast_layers::{
+    Hints, Place, Reason, bank_of, fused, is_block, is_number, leaf, special_part,
+};
 
 use super::plan::Plan;
 use crate::anatomy::head;
@@ -76,7 +78,7 @@ pub fn list(plan: &Plan, hints: &Hints, layout: Layout) -> Result<Vec<String>> {
         _ => Ok(covers.iter().map(|(cover, layers)| expression(cover, layers)).collect()),
     };
     if covers.len() <= MAX_PATTERNS {
-        let entries = render(&covers)?;
+        let mut entries = render(&covers)?;
         let selection = match layout {
             Layout::ModelOpt => Selection::of_globs(&entries)?,
             _ => Selection::new(&entries)?,
@@ -87,6 +89,9 @@ pub fn list(plan: &Plan, hints: &Hints, layout: Layout) -> Result<Vec<String>> {
             is_right = is_right && selection.selects(name)? == kept.contains(name);
         }
         if is_right {
+            if layout == Layout::ModelOpt {
+                entries.extend(fused_members(plan, hints, &selection, &quantized)?);
+            }
             return Ok(entries);
         }
     }
@@ -235,18 +240,45 @@ fn globs(
             }
         }
     }
-    // vLLM also excludes each module whose name contains an entry. Brackets prevent that.
-    let mut globs: Vec<_> =
-        globs.into_iter().chain(names).filter(|glob| !glob.is_empty()).collect();
-    globs.sort_unstable();
-    globs.dedup();
-    let finder = AhoCorasick::new(&globs).map_err(|error| Error::Invalid(error.to_string()))?;
-    let found = quantized.iter().flat_map(|name| finder.find_overlapping_iter(name));
-    for index in found.map(|found| found.pattern().as_usize()).collect::<HashSet<_>>() {
+    let globs = globs.into_iter().chain(names).filter(|glob| !glob.is_empty());
+    let mut globs = Vec::from_iter(globs.collect::<BTreeSet<_>>());
+    for index in found_in(quantized, &globs)? {
         if let Some((at, letter)) = globs[index].char_indices().rfind(|(_, c)| c.is_alphanumeric())
         {
             globs[index].replace_range(at..at + letter.len_utf8(), &format!("[{letter}]"));
         }
     }
     Ok(globs)
+}
+
+/// The plain names of the fused layers that stay. vLLM tries globs on its own name for a fused
+/// layer, which differs from model to model, and looks up the members only among plain names.
+fn fused_members(
+    plan: &Plan,
+    hints: &Hints,
+    globs: &Selection,
+    quantized: &HashSet<String>,
+) -> Result<Vec<String>> {
+    let kept =
+        Vec::from_iter(plan.survey.kept.iter().filter(|name| bank_of(name).is_none()).cloned());
+    let unsafe_names = found_in(quantized, &kept)?;
+    let mut members = Vec::new();
+    for group in fused(&Vec::from_iter(kept.iter().map(String::as_str)), hints) {
+        let is_plain = |index: &usize| {
+            !unsafe_names.contains(index) && !kept[*index].contains(['*', '?', '['])
+        };
+        let any_sibling = format!("{}_fused", kept[group[0]]);
+        if group.len() > 1 && group.iter().all(is_plain) && !globs.selects(&any_sibling)? {
+            members.extend(group.into_iter().map(|index| kept[index].clone()));
+        }
+    }
+    Ok(members)
+}
+
+/// The indices of the entries that a quantized module's name contains. vLLM would exclude that
+/// module too, unless the entry is a glob, as brackets around one letter make it.
+fn found_in(quantized: &HashSet<String>, entries: &[String]) -> Result<HashSet<usize>> {
+    let finder = AhoCorasick::new(entries).map_err(|error| Error::Invalid(error.to_string()))?;
+    let found = quantized.iter().flat_map(|name| finder.find_overlapping_iter(name));
+    Ok(found.map(|found| found.pattern().as_usize()).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use mxcast_layers::{Hints, Module, Reason, Roles, bank_of, fused};
+use mxcast_layers::{Hints, Module, Reason, Roles, bank_of, fused, not_linear};
 
 use super::plan::Linear;
 use crate::Result;
@@ -192,7 +192,7 @@ fn judge(
     brief: &mut Brief,
     scheme: Scheme,
 ) -> Result<Option<Reason>> {
-    use Reason::{Conv1d, Embedding, Ignored, Norm, NotLinear, Unloadable};
+    use Reason::{Ignored, Unloadable};
 
     let is_ignored = brief.ignore.matches(entry.names())?;
     let is_expert = entry.stack.is_some() || bank_of(&entry.name).is_some();
@@ -201,11 +201,9 @@ fn judge(
         Layout::GptOss => default,
         _ => default.or((is_expert && is_gpt_oss(brief.hints)).then_some(Unloadable)),
     };
-    let is_linear = !matches!(default, Some(Conv1d | Embedding | Norm | NotLinear));
-    // The rule names a tower or a router before it looks at the shape.
+    // Only a linear layer can be included, whatever else is said of it.
     let module = Module { name: &entry.name, shape: entry.shape };
-    let is_included = is_linear
-        && mxcast_layers::not_linear(&module, brief.hints).is_none()
-        && brief.include.matches(entry.names())?;
+    let is_included =
+        not_linear(&module, brief.hints).is_none() && brief.include.matches(entry.names())?;
     Ok(default.filter(|_| !is_included).or(is_ignored.then_some(Ignored)))
 }

@@ -34,6 +34,16 @@ fn modelopt_has_the_same_codes_under_other_names() {
 }
 
 #[test]
+fn modelopt_names_the_members_of_a_fused_layer_that_stays() {
+    let (output, _) =
+        Sandbox::with(&Model::llama(), 1).convert("--layout modelopt --ignore k_proj");
+    for member in ["q_proj", "k_proj", "v_proj"].map(|leaf| layer(&format!("self_attn.{leaf}"))) {
+        assert!(output.ignore_list().contains(&&*member), "{member}");
+    }
+    assert!(!output.ignores(&layer("self_attn.o_proj")));
+}
+
+#[test]
 fn the_faults_of_a_modelopt_checkpoint() {
     let sandbox = Sandbox::with(&Model::llama(), 1);
     let (sound, _) = sandbox.convert("--layout modelopt");
