@@ -119,9 +119,6 @@ inline void load_streaming(u32* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
-inline void copy_async(void* to, const void* from) { *static_cast<uint4*>(to) = *static_cast<const uint4*>(from); }
-inline void wait_for_copies() {}
-
 template <bool IS_F16> __attribute__((noinline)) void mma(float (&sums)[4], const u32 (&a)[4], const u32* b) {
   // Each lane's two words of the rows from 0, of the rows from 8, and of the columns.
   u64 mine[3] = {a[0] | u64(a[2]) << 32, a[1] | u64(a[3]) << 32, b[0] | u64(b[1]) << 32}, all[3][32];

@@ -7,18 +7,11 @@
 
 #include "linear.cuh"
 
-// The row of x for one of a tile's tokens. Those past the end repeat the last, as rows of the
-// weight do, and their sums are dropped.
-INLINE const u8* token_at(const LinearArguments& arguments, const LinearTile& tile, u32 token) {
-  return arguments.x + (tile.token + min(token, tile.tokens - 1)) * arguments.x_stride * 2;
-}
-
-// One warp's sums for C::WARP_ROWS rows and all of a tile's tokens, over the chunks that it is
-// given.
+// One warp's sums for a whole tile, over the chunks that it is given.
 template <class C> struct WarpProduct {
   using Operand = typename C::Operand;
   using Widen = ::Widen<C, Operand>;
-  static constexpr int DOWN = C::WARP_ROWS / FRAGMENT_ROWS, ACROSS = C::TOKENS / FRAGMENT_TOKENS;
+  static constexpr int DOWN = C::ROWS / FRAGMENT_ROWS, ACROSS = C::TOKENS / FRAGMENT_TOKENS;
   static constexpr int CHUNK = Widen::CHUNK, OCTET_WORDS = 4;
 
   // A chunk of each of this lane's rows.
@@ -29,11 +22,11 @@ template <class C> struct WarpProduct {
   PartialSums fragments[DOWN][ACROSS] = {};
   u32 largest_scale = 0;
 
-  INLINE WarpProduct(const LinearArguments& arguments, const LinearTile& tile, u32 first_row)
+  INLINE WarpProduct(const LinearArguments& arguments, const LinearTile& tile)
       : cols(arguments.extent.cols), aligned(arguments.aligned) {
     const Weight<C> weight(arguments.weight, arguments.extent, tile.expert);
     UNROLL for (int r = 0; r < 2 * DOWN; ++r) {
-      u32 row = tile.row + first_row + r / 2 * FRAGMENT_ROWS + 2 * quad() + r % 2;
+      u32 row = tile.row + r / 2 * FRAGMENT_ROWS + 2 * quad() + r % 2;
       codes[r] = weight.data(min(row, tile.expert.rows - 1), 0);
       scales[r] = RowScales<C>::of(weight, row);
     }
@@ -124,76 +117,40 @@ template <class C> struct WarpProduct {
   }
 };
 
-// The columns of x that a thread block multiplies in one round, in shared memory.
-template <class C, u32 CHUNKS> struct StagedTokens {
-  // The octets that a quad reads together are neighbours, and each token starts half the banks on.
-  Vector<4> octets[C::TOKENS][4 * CHUNKS + 4];
-
-  // Starts to copy the chunks from `first` on that are below `end`.
-  INLINE void fill(const LinearArguments& arguments, const LinearTile& tile, u32 first, u32 end) {
-    constexpr u32 WIDTH = 4 * CHUNKS, PASS = C::THREADS / WIDTH;
-    static_assert(C::THREADS % WIDTH == 0 && C::TOKENS % PASS == 0);
-    u32 octet = threadIdx.x % WIDTH, chunk = first + octet / 4;
-    u32 place = octet / 16 * 16 + octet % 4 * 4 + octet / 4 % 4;
-    u32 token = threadIdx.x / WIDTH, tokens = chunk < end ? tile.tokens : 0;
-    const u8* from = token_at(arguments, tile, token) + u64(chunk) * 64 + octet % 4 * 16;
-    UNROLL for (u32 pass = 0; pass < C::TOKENS; pass += PASS) {
-      // The sums of tokens that do not exist are dropped, whatever they are made from.
-      if (token + pass >= tokens) break;
-      ptx::copy_async(&octets[token + pass][place], from);
-      from += PASS * arguments.x_stride * 2;
-    }
-  }
-
-  // This lane's octet of the four chunks from `first` on.
-  INLINE const u8* at(u32 token, u32 first, int octet) const {
-    return reinterpret_cast<const u8*>(&octets[token][4 * (first + octet) + lane_in_quad()]);
-  }
-};
-
-// A thread block takes one tile. C::SPLITS warps share each stretch of its rows, and divide K: in
-// each round, a lane takes C::STEPS chunks. If C::STAGED, the warps share x through shared memory.
+// A thread block takes one tile, and its warps divide K: in its turn, a warp takes C::STEPS chunks
+// a lane.
 template <class C> struct MmaTile {
   using Product = WarpProduct<C>;
-  static constexpr u32 TURN = 4 * C::STEPS, ROUND = C::SPLITS * TURN, CHUNK = Product::CHUNK;
-  static constexpr u32 WARPS = C::THREADS / WARP, FRAGMENTS = Product::DOWN * Product::ACROSS;
-  static_assert(C::ROWS / C::WARP_ROWS * C::SPLITS == WARPS);
+  static constexpr u32 WARPS = C::THREADS / WARP, TURN = 4 * C::STEPS, ROUND = WARPS * TURN;
+  static constexpr u32 CHUNK = Product::CHUNK, FRAGMENTS = Product::DOWN * Product::ACROSS;
 
   const LinearArguments& arguments;
   const LinearTile& tile;
-  u32 split = warp() % C::SPLITS, first_row = warp() / C::SPLITS * C::WARP_ROWS;
-  Product product{arguments, tile, first_row};
+  Product product{arguments, tile};
 
-  // Takes the first `whole` chunks, as if no scale were large. A round's weights load while the one
-  // before is multiplied.
+  // Takes the first `whole` chunks, as if no scale were large. A turn's weights load while the one
+  // before is multiplied. The loop has no branch, so the compiler sends the loads of a row's cache
+  // line together, as soon as their registers are free. That is worth a fifth of the time.
   INLINE void multiply_whole(u32 whole) {
     typename Product::Chunks loaded[C::STEPS];
-    u32 turn = split * TURN, buffer = 0;
-    if constexpr (C::STAGED) memory().x[0].fill(arguments, tile, 0, whole);
+    u32 turn = warp() * TURN;
     if (turn < whole) {
       UNROLL for (int step = 0; step < C::STEPS; ++step) {
         loaded[step] = product.template load<true>(turn + lane_in_quad(), step);
       }
     }
     const u8* x[Product::ACROSS];
-    UNROLL for (int n = 0; n < Product::ACROSS; ++n) x[n] = token_at(arguments, tile, token(n));
+    UNROLL for (int n = 0; n < Product::ACROSS; ++n) x[n] = token_of_lane(n);
 
-    ROLLED for (u32 round = 0; round < whole; round += ROUND, buffer ^= 1) {
-      if constexpr (C::STAGED) {
-        ptx::wait_for_copies();
-        __syncthreads();
-        memory().x[buffer ^ 1].fill(arguments, tile, round + ROUND, whole);
-      }
+    ROLLED for (u32 round = 0; round < whole; round += ROUND) {
       if (round + turn >= whole) break;
       u32 first = round + turn + lane_in_quad();
       UNROLL for (int step = 0; step < C::STEPS; ++step) {
         product.multiply(loaded[step], false, [&](u32(&words)[4], int n, int octet) {
-          if constexpr (C::STAGED)
-            load_aligned(words, memory().x[buffer].at(token(n), turn + 4 * step, octet));
-          else load_aligned(words, x[n] + (u64(first) + 4 * step) * (2 * CHUNK) + 16 * octet);
+          load_aligned(words, x[n] + (u64(first) + 4 * step) * (2 * CHUNK) + 16 * octet);
         });
         if (round + turn + ROUND < whole) {
-          loaded[step] = product.template load<true>(first, step + C::SPLITS * C::STEPS);
+          loaded[step] = product.template load<true>(first, step + WARPS * C::STEPS);
         }
       }
     }
@@ -201,55 +158,40 @@ template <class C> struct MmaTile {
 
   // Takes the chunks from `start` on, with any alignment and scales.
   INLINE void multiply_rest(u32 start) {
-    ROLLED for (u32 first = start + 4 * split; first * CHUNK < arguments.extent.cols;
-                first += 4 * C::SPLITS) {
+    u32 cols = arguments.extent.cols;
+    ROLLED for (u32 first = start + 4 * warp(); first * CHUNK < cols; first += 4 * WARPS) {
       u32 chunk = first + lane_in_quad();
-      product.multiply(product.template load<false>(chunk, 0), true,
-                       [&](u32(&words)[4], int n, int octet) {
-                         u32 col = chunk * CHUNK + 8 * octet;
-                         product.template load_within_row<8>(
-                             words, token_at(arguments, tile, token(n)) + 2 * u64(col), col);
-                       });
+      auto read_x = [&](u32(&words)[4], int n, int octet) {
+        u32 col = chunk * CHUNK + 8 * octet;
+        product.template load_within_row<8>(words, token_of_lane(n) + 2 * u64(col), col);
+      };
+      product.multiply(product.template load<false>(chunk, 0), true, read_x);
     }
   }
 
+  // The warps deal out the fragments, and add each one's parts in their order.
   INLINE void store() const {
-    if constexpr (C::SPLITS == 1) {
-      UNROLL for (int m = 0; m < Product::DOWN; ++m) {
-        const LinearEpilogue<C> epilogue(arguments, tile, first_row + m * FRAGMENT_ROWS);
-        UNROLL for (int n = 0; n < Product::ACROSS; ++n) {
-          epilogue.store(n * FRAGMENT_TOKENS, product.fragments[m][n].sums);
-        }
-      }
-    } else {
-      // The warps that share rows deal out the fragments, and add each one's parts in their order.
-      // A warp's fragments all have the same rows, so their factors can load before the barrier.
-      static_assert(C::SPLITS % Product::DOWN == 0);
-      const LinearEpilogue<C> epilogue(arguments, tile,
-                                       first_row + split % Product::DOWN * FRAGMENT_ROWS);
-      auto& parts = memory().parts;
-      if constexpr (C::STAGED) __syncthreads();
-      UNROLL for (int i = 0; i < FRAGMENTS; ++i) {
-        parts[warp()][i][lane()] = product.fragments[i % Product::DOWN][i / Product::DOWN];
-      }
-      __syncthreads();
-      ROLLED for (u32 i = split; i < FRAGMENTS; i += C::SPLITS) {
-        PartialSums total = parts[warp() - split][i][lane()];
-        UNROLL for (int k = 1; k < C::SPLITS; ++k) total += parts[warp() - split + k][i][lane()];
-        epilogue.store(i / Product::DOWN * FRAGMENT_TOKENS, total.sums);
-      }
+    // A warp's fragments all have the same rows, so their factors can load before the barrier.
+    static_assert(WARPS % Product::DOWN == 0);
+    const LinearEpilogue<C> epilogue(arguments, tile, warp() % Product::DOWN * FRAGMENT_ROWS);
+    __shared__ PartialSums parts[WARPS][FRAGMENTS][WARP];
+    UNROLL for (int i = 0; i < FRAGMENTS; ++i) {
+      parts[warp()][i][lane()] = product.fragments[i % Product::DOWN][i / Product::DOWN];
+    }
+    __syncthreads();
+    ROLLED for (u32 i = warp(); i < FRAGMENTS; i += WARPS) {
+      PartialSums total = parts[0][i][lane()];
+      UNROLL for (int k = 1; k < WARPS; ++k) total += parts[k][i][lane()];
+      epilogue.store(i / Product::DOWN * FRAGMENT_TOKENS, total.sums);
     }
   }
 
-  static INLINE u32 token(int n) { return n * FRAGMENT_TOKENS + quad(); }
-
-  // The sums take the place of x. What a configuration does not use is shrunk to one element.
-  static INLINE auto& memory() {
-    __shared__ union {
-      StagedTokens<C, C::STAGED ? ROUND : 0> x[2];
-      PartialSums parts[C::SPLITS > 1 ? WARPS : 1][FRAGMENTS][WARP];
-    } memory;
-    return memory;
+ private:
+  // This lane's row of x in fragment n. Tokens past the end repeat the last, as rows of the weight
+  // do, and their sums are dropped.
+  INLINE const u8* token_of_lane(int n) const {
+    u32 token = tile.token + min(n * FRAGMENT_TOKENS + quad(), tile.tokens - 1);
+    return arguments.x + token * arguments.x_stride * 2;
   }
 };
 

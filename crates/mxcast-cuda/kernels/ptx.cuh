@@ -152,16 +152,6 @@ INLINE void load_streaming(u32* words, const void* from) {
                : "l"(from));
 }
 
-// Starts to copy 16 bytes into shared memory.
-INLINE void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))),
-               "l"(from)
-               : "memory");
-}
-
-// Waits for all of this thread's copies.
-INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
 // A warp adds a 16 x 16 matrix times a 16 x 8 one to `sums`. Lane 4g + t has, of `a`, pair t of
 // rows g and g + 8 and then pair t + 4 of both; of `b`, pairs t and t + 4 of column g; and of
 // `sums`, columns 2t and 2t + 1 of row g and then of row g + 8.

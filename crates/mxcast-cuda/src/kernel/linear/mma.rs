@@ -12,12 +12,10 @@ use crate::kernel::Stub;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MmaTile {
     pub tokens: u32,
-    /// The rows of the weight that a warp takes.
-    pub warp_rows: u32,
-    /// Those of the thread block.
+    /// Those of the weight.
     pub rows: u32,
-    /// The warps that divide the K of the same rows.
-    pub splits: u32,
+    /// They divide K.
+    pub warps: u32,
     /// The loads of 32 FP4 weights that a lane has in flight for each of its rows.
     pub steps: u32,
     /// The thread blocks that share a multiprocessor.
@@ -26,14 +24,10 @@ pub(super) struct MmaTile {
 
 impl MmaTile {
     pub fn stub(&self, config: &LinearConfig) -> Stub {
-        let Self { tokens, warp_rows, rows, splits, .. } = *self;
-        let threads = 32 * rows / warp_rows * splits;
+        let (tokens, rows, threads) = (self.tokens, self.rows, 32 * self.warps);
         // Wider elements have as many bytes in flight, as far as they can.
         let steps = (self.steps * 4).div_ceil(config.weight.format.element_bits() as u32);
-        let sizes = format!(
-            "THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, WARP_ROWS = {warp_rows}, \
-             SPLITS = {splits}, STEPS = {steps}, STAGED = false"
-        );
+        let sizes = format!("THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, STEPS = {steps}");
         let name = format!("{config:?} with {self:?}");
         Stub {
             definitions: definitions(config, &sizes),

@@ -10,6 +10,7 @@ pub(super) struct Problem {
     /// The rows of one expert's weight.
     pub rows: usize,
     pub cols: usize,
+    pub element_bits: usize,
     /// Their number, if the weight is a group of experts.
     pub experts: Option<usize>,
     pub multiprocessors: usize,
@@ -37,45 +38,41 @@ impl Problem {
         let slots = self.experts.unwrap_or(1) * self.tokens_each().div_ceil(tokens as usize);
         slots.min(self.tokens) * self.rows.div_ceil(rows as usize)
     }
+
+    fn fits_at_once(&self, tile: &MmaTile) -> bool {
+        self.likely_tiles(tile.rows, tile.tokens) <= tile.resident as usize * self.multiprocessors
+    }
 }
 
-const fn mma(
-    tokens: u32,
-    warp_rows: u32,
-    rows: u32,
-    splits: u32,
-    steps: u32,
-    resident: u32,
-) -> MmaTile {
-    MmaTile { tokens, warp_rows, rows, splits, steps, resident }
+const fn mma(tokens: u32, rows: u32, warps: u32, steps: u32, resident: u32) -> MmaTile {
+    MmaTile { tokens, rows, warps, steps, resident }
 }
 
 /// The fewer rows a weight has, the more warps must share each to keep the memory busy.
 #[rustfmt::skip]
-pub(super) const MMA: [MmaTile; 6] = [
-    //  tokens  warp rows  rows  splits  steps  resident blocks
-    mma(     8,        16,   16,      8,     2,  2),
-    mma(     8,        16,   16,      4,     2,  5),
-    mma(     8,        32,   32,      4,     1,  5),
-    mma(    16,        32,   32,      8,     1,  2),
-    mma(    32,        32,   32,      8,     1,  2),
-    mma(    32,        64,  256,      1,     1,  2),
+pub(super) const MMA: [MmaTile; 7] = [
+    //  tokens  rows  warps  steps  resident blocks
+    mma(     8,   16,     8,     2,  2),
+    mma(     8,   16,     4,     2,  5),
+    mma(     8,   32,     4,     1,  5),
+    mma(    16,   32,    16,     1,  1),
+    mma(    16,   32,     8,     1,  2),
+    mma(    32,   32,     8,     1,  1),
+    mma(    32,   64,     4,     1,  2),
 ];
 
 /// An index into [`MMA`].
 pub(super) fn choose_mma(problem: &Problem) -> usize {
-    let fits_at_once = |index: usize| {
-        let MmaTile { rows, tokens, resident, .. } = MMA[index];
-        problem.likely_tiles(rows, tokens) <= resident as usize * problem.multiprocessors
-    };
+    let fits_at_once = |index: usize| problem.fits_at_once(&MMA[index]);
     match problem.tokens_each() {
         ..=8 if fits_at_once(0) => 0,
         // With more tokens, a warp needs more rows to make up for its loads of x.
         ..=8 if fits_at_once(1) || problem.tokens <= 2 => 1,
         ..=8 => 2,
-        9..=16 => 3,
-        _ if problem.likely_tiles(MMA[5].rows, MMA[5].tokens) < problem.multiprocessors => 4,
-        _ => 5,
+        9..=16 if fits_at_once(3) => 3,
+        9..=16 => 4,
+        _ if fits_at_once(5) => 5,
+        _ => 6,
     }
 }
 
@@ -84,7 +81,8 @@ pub(super) fn prefers_mma(problem: &Problem) -> bool {
     const SMALL_WEIGHT: usize = 24 << 20;
     match problem.tokens_each() {
         ..=8 => true,
-        9..=16 => problem.experts.is_none() && problem.rows * problem.cols <= SMALL_WEIGHT,
+        9..=16 if problem.experts.is_some() => false,
+        9..=16 => problem.fits_at_once(&MMA[3]) || problem.rows * problem.cols <= SMALL_WEIGHT,
         _ => false,
     }
 }
@@ -136,9 +134,11 @@ fn picoseconds(problem: &Problem, tile: &WgmmaTile, splits: u32) -> usize {
     let usable =
         if splits == 3 { problem.multiprocessors * 9 / 10 } else { problem.multiprocessors };
     let blocks = (problem.likely_tiles(tile.rows(), tile.tokens) * splits).div_ceil(usable.max(1));
-    // Resident blocks wait together, but take turns at decoding and multiplying.
-    let waiting = blocks.div_ceil(resident) * (16_000 + 30 * tokens);
-    let working = blocks * warpgroups * (15_000 + 140 * tokens);
-    let adding_up = if splits > 1 { blocks * (500_000 + 8_000 * tokens * warpgroups) } else { 0 };
+    // Resident blocks wait together, but take turns at decoding and multiplying. They wait the
+    // longer, the fewer of their stages fit in shared memory.
+    let stage = tokens * resident * problem.element_bits;
+    let waiting = blocks.div_ceil(resident) * (10_000 + 15 * stage);
+    let working = blocks * warpgroups * (15_000 + 110 * tokens);
+    let adding_up = if splits > 1 { blocks * 8_000 * tokens * warpgroups } else { 0 };
     problem.cols.div_ceil(16 * splits) * (waiting + working) + adding_up
 }
