@@ -112,6 +112,22 @@ def plain(function):
     return lambda x: lambda: function(x)
 
 
+def product(tokens, *, cast_x=None, experts=False):
+    """The first `tokens` rows times the whole input as a weight, or as two experts."""
+
+    def prepare(x):
+        first, half = x[:tokens], len(x) // 2
+        first = mxcast.quantize(first, cast_x) if cast_x else first
+        if not experts:
+            w = mxcast.quantize(x, "nvfp4")
+            return lambda: mxcast.linear(first, w)
+        w = mxcast.quantize(x.view(2, half, -1), "nvfp4", group_sizes=half)
+        counts = torch.tensor([tokens - 1, 1], device="cuda")
+        return lambda: mxcast.linear(first, w, group_sizes=counts)
+
+    return prepare
+
+
 def scales(q):
     """A swizzle writes only these. The data is its input's."""
     return q.scale, q.columnwise_scale
@@ -151,6 +167,10 @@ CALLS = {
         lambda x: mxcast.quantize(x, "mxfp8", group_sizes=[128, len(x) - 128])
     ),
     "groups dequantized": on_a_cast(mxcast.dequantize, "mxfp8", group_sizes=128),
+    "product of few tokens": product(2),
+    "product of many tokens": product(200),
+    "product of quantized tokens": product(64, cast_x="mxfp8"),
+    "product with experts": product(100, experts=True),
 }
 
 

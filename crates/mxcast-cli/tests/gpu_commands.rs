@@ -102,9 +102,9 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} mxfp8 --with grouped,dbias"), 6 + 4 * 2 + 2 * 2),
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * 2 + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
-        // A product has six tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
-        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 16)),
-        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 6),
+        // A product has seven tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
+        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 17)),
+        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 7),
         // Blackwell and later also get the portable code, and the trial that chooses.
         ("--arch all".into(), 5 * 129 + 6 * (2 * 129 + 1)),
         ("--format all".into(), 2 * 129),

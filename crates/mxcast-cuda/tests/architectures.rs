@@ -1,6 +1,7 @@
 //! The real NVRTC compiles the kernels for every architecture in the table. Nothing is run.
 
 use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use mxcast_core::linear::{LinearConfig, Storage};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleType};
 use mxcast_cuda::Arch;
 use mxcast_cuda::compile::{Nvrtc, Program};
@@ -106,6 +107,19 @@ fn stages() -> Vec<KernelConfig> {
     passes.map(KernelConfig::Pass).into_iter().chain(others).collect()
 }
 
+/// Between them, both widths of element, both kinds of scale and both types of x.
+fn products() -> [KernelConfig; 2] {
+    let product = |format, swizzle, experts, dtype| {
+        let scale_type = scheme(format).scale_type;
+        let weight = Storage { format, scale_type, swizzle, row_scaled: false };
+        KernelConfig::Linear(LinearConfig { weight, quantized_x: None, experts, dtype })
+    };
+    [
+        product(Format::Nvfp4, false, true, Float::BF16),
+        product(Format::Mxfp8, true, false, Float::F16),
+    ]
+}
+
 /// Compiles the kernels of `configs`, checks their shared memory, and returns the most that is static.
 fn check(configs: &[KernelConfig], arch: Arch) -> Option<u64> {
     let check = |program: Program| {
@@ -142,6 +156,14 @@ fn every_stage_compiles_on_each_code_path_and_fits_its_shared_memory() {
     let paths = Arch::ALL.chunk_by(|a, b| (a.fp8, a.fp4, a.e8m0) == (b.fp8, b.fp4, b.e8m0));
     for &arch in paths.filter_map(<[Arch]>::last) {
         let most = check(&stages(), arch);
+        assert!(most > Some(4 * RESERVED_SHARED_BYTES), "no shared section was found on {arch}");
+    }
+}
+
+#[test]
+fn every_tile_of_a_product_compiles_and_fits_its_shared_memory() {
+    for &arch in Arch::ALL.iter().filter(|arch| [80, 90, 121].contains(&arch.sm)) {
+        let most = check(&products(), arch);
         assert!(most > Some(4 * RESERVED_SHARED_BYTES), "no shared section was found on {arch}");
     }
 }

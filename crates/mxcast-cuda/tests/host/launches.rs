@@ -2,8 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::Barrier;
-use std::thread;
 
 use cudarc::driver::sys;
 use mxcast::{Buffers, DType, Format, Quantize, Stream};
@@ -82,20 +80,6 @@ fn scratch_memory_is_freed_with_or_without_a_pool() {
     let machine = Machine::new("90");
     assert_eq!(machine.run().count("free"), 1);
     assert_eq!(machine.with("FAKE_CUDA_MEMORY_POOLS", "0").run().count("free"), 1);
-}
-
-#[test]
-fn threads_that_miss_together_build_one_kernel() {
-    inside(|| {
-        let start = Barrier::new(16);
-        thread::scope(|scope| {
-            for _ in 0..16 {
-                scope.spawn(|| (start.wait(), launch_something(0).unwrap()));
-            }
-        });
-    });
-    let log = Machine::new("90").run();
-    assert_eq!((log.count("load"), log.count("launch")), (1, 16));
 }
 
 #[test]

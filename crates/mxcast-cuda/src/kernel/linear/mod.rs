@@ -177,6 +177,7 @@ impl Kernels {
             tokens: job.tokens,
             rows: job.outputs(),
             cols: job.extent.cols,
+            element_bits: config.weight.format.element_bits(),
             experts: config.experts.then(|| job.extent.count()),
             multiprocessors: gpu.multiprocessors as usize,
         };
