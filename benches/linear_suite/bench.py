@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -19,6 +20,9 @@ from .contenders import LIBRARIES, Batch, Call, bytes_per_weight, cast
 WORKING_SET_BYTES = 256 << 20
 #: The largest error, as a share of the largest result. Partial sums in bf16 stay within it.
 TOLERANCE = 2**-6
+#: Large products, the check's among them, take the GPU to its power limit, and its clock stays low
+#: for a while. Each cell waits this long first, so that it pays for its own power alone.
+REST_SECONDS = 0.1
 
 
 class Bench:
@@ -73,6 +77,11 @@ class Bench:
         if cell.contender == "mxcast" and (ran := mxcast.last_dispatch()).backend != self._device:
             raise RuntimeError(f"{ran.backend} ran instead of {self._device}: {ran.reason}")
         self._check(cell, batch, y)
+        return self._time_after_rest(calls)
+
+    def _time_after_rest(self, calls: list[Call]) -> float:
+        self._synchronize()
+        time.sleep(REST_SECONDS)
         return self._time(calls)
 
     def _synchronize(self) -> None:
@@ -123,4 +132,5 @@ class Bench:
         buffers = torch.empty(copies, words, dtype=torch.int32, device=self._device).random_()
         if (reading.partial_sums(buffers[0]).sum() - buffers[0].sum()) % 2**32:
             raise ArithmeticError("the reading kernel did not read every byte")
-        return self._time([functools.partial(reading.partial_sums, each) for each in buffers])
+        calls: list[Call] = [functools.partial(reading.partial_sums, each) for each in buffers]
+        return self._time_after_rest(calls)
