@@ -35,13 +35,13 @@ pub struct PassConfig {
     /// Whether the amax of the values is accumulated.
     pub amax: bool,
     /// Where the values go.
-    pub sink: SinkConfig,
+    pub epilogue: EpilogueConfig,
 }
 
-/// The kind of a [`Sink`](crate::job::Sink).
+/// The kind of a [`Epilogue`](crate::job::Epilogue).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "each variant is documented at its sink")]
-pub enum SinkConfig {
+#[allow(missing_docs, reason = "each variant is documented at its epilogue")]
+pub enum EpilogueConfig {
     Nothing,
     Blocks(Scheme),
     Values(Float),

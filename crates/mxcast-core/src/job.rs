@@ -7,7 +7,7 @@
 
 use std::ptr;
 
-use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use crate::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
 use crate::groups::{Extent, Integers, Member};
 use crate::layout::{Order, ScaleLayout};
 use crate::linear::Linear;
@@ -47,7 +47,7 @@ impl Job<'_> {
     /// Whether it casts values to a block-scaled format.
     #[inline]
     pub fn is_cast(&self) -> bool {
-        matches!(self, Self::Pass(Pass { sink: Sink::Blocks(_), .. }))
+        matches!(self, Self::Pass(Pass { epilogue: Epilogue::Blocks(_), .. }))
     }
 
     /// The identity of the kernel that runs this job.
@@ -70,7 +70,7 @@ impl Job<'_> {
 /// The value of a noop flag under which a job writes nothing.
 pub const SKIP: f32 = 1.0;
 
-/// Reads a source once, and feeds its values to a sink, an amax and column sums.
+/// Reads a source once, and feeds its values to an epilogue, an amax and column sums.
 ///
 /// An empty pass is planned only if it has an amax to [`record`](Side::record).
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,7 @@ pub struct Pass {
     /// What is read.
     pub source: Source,
     /// Where the values go, once rounded to [`Pass::value_dtype`].
-    pub sink: Sink,
+    pub epilogue: Epilogue,
     /// Up to two arrays with an amax per member, each raised to that of the rounded values.
     /// The second is null if the first is.
     pub amax: [*mut f32; 2],
@@ -94,7 +94,7 @@ impl Pass {
     pub(crate) fn of(source: Source, noop: *const f32) -> Self {
         Self {
             source,
-            sink: Sink::Nothing,
+            epilogue: Epilogue::Nothing,
             amax: [ptr::null_mut(); 2],
             partial_sums: ptr::null_mut(),
             noop,
@@ -103,8 +103,8 @@ impl Pass {
 
     /// The type that values are rounded to: that of an unquantized output, else the input's.
     pub fn value_dtype(&self) -> Float {
-        match self.sink {
-            Sink::Values { dtype, .. } => dtype,
+        match self.epilogue {
+            Epilogue::Values { dtype, .. } => dtype,
             _ => self.source.dtype,
         }
     }
@@ -119,14 +119,14 @@ impl Pass {
             grouped: self.source.extent.split.is_some(),
             dbias: !self.partial_sums.is_null(),
             amax: !self.amax[0].is_null(),
-            sink: match self.sink {
-                Sink::Nothing => SinkConfig::Nothing,
-                Sink::Blocks(Blocks { scheme, .. }) => SinkConfig::Blocks(scheme),
-                Sink::Values { dtype, .. } => SinkConfig::Values(dtype),
-                Sink::RotatedValues { .. } => SinkConfig::RotatedValues,
-                Sink::RotatedAmax { .. } => SinkConfig::RotatedAmax,
-                Sink::LineAmax { rows, columns } => {
-                    SinkConfig::LineAmax { rows: !rows.is_null(), columns: !columns.is_null() }
+            epilogue: match self.epilogue {
+                Epilogue::Nothing => EpilogueConfig::Nothing,
+                Epilogue::Blocks(Blocks { scheme, .. }) => EpilogueConfig::Blocks(scheme),
+                Epilogue::Values { dtype, .. } => EpilogueConfig::Values(dtype),
+                Epilogue::RotatedValues { .. } => EpilogueConfig::RotatedValues,
+                Epilogue::RotatedAmax { .. } => EpilogueConfig::RotatedAmax,
+                Epilogue::LineAmax { rows, columns } => {
+                    EpilogueConfig::LineAmax { rows: !rows.is_null(), columns: !columns.is_null() }
                 }
             },
         }
@@ -194,12 +194,12 @@ pub const fn chunk_rows(derivative: Option<Activation>, grouped: bool) -> usize 
     }
 }
 
-/// Where a pass puts its values. The rotated sinks take bf16 columns whose length is a multiple
+/// Where a pass puts its values. The rotated epilogues take bf16 columns whose length is a multiple
 /// of 16, and apply the Hadamard transform with `mask` to them.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 #[allow(clippy::large_enum_variant, reason = "a warm call must not allocate")]
-pub enum Sink {
+pub enum Epilogue {
     /// Nowhere: the pass is for its amax or sums.
     Nothing,
     /// Into a block-scaled format.

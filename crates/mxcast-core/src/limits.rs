@@ -2,7 +2,7 @@
 //!
 //! Every job of a plan is checked before the first is queued, so a refusal writes nothing.
 
-use crate::job::{Job, Scales, Sink};
+use crate::job::{Epilogue, Job, Scales};
 use crate::layout::Order;
 use crate::linear::{Linear, Tokens};
 use crate::{Checked, Refusal};
@@ -22,8 +22,10 @@ pub(crate) fn check_for_gpu(job: &Job) -> Checked {
     match job {
         Job::Linear(linear) => product(linear),
         _ if extent.split.is_some() => Ok(()),
-        Job::Pass(pass) => match &pass.sink {
-            Sink::Blocks(blocks) => blocks.sides().try_for_each(|(_, side)| stride(&side.scales)),
+        Job::Pass(pass) => match &pass.epilogue {
+            Epilogue::Blocks(blocks) => {
+                blocks.sides().try_for_each(|(_, side)| stride(&side.scales))
+            }
             _ => Ok(()),
         },
         Job::Decode(decode) => stride(&decode.side.scales),

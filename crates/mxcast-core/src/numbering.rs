@@ -3,7 +3,7 @@
 //! Independent options are the digits of a mixed-radix number. Alternatives, such as the kinds of
 //! job, take ranges one after the other, so the range that a number lies in is its tag.
 
-use crate::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use crate::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
 use crate::linear::{LinearConfig, Storage};
 use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType, Scaling};
 
@@ -72,13 +72,13 @@ numbered!(Storage {
 });
 
 numbered!(PassConfig {
-    Self { dtype, activation, backward, grouped, dbias, amax, sink } => [
-        sink: SinkConfig, dtype: Float, activation: Option<Activation>, backward: bool,
+    Self { dtype, activation, backward, grouped, dbias, amax, epilogue } => [
+        epilogue: EpilogueConfig, dtype: Float, activation: Option<Activation>, backward: bool,
         grouped: bool, dbias: bool, amax: bool
     ],
 });
 
-numbered!(SinkConfig {
+numbered!(EpilogueConfig {
     Self::Nothing => [],
     Self::RotatedValues => [],
     Self::RotatedAmax => [],

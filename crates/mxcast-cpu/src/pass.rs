@@ -1,8 +1,8 @@
-//! A pass: fill each tile, and feed it to the sums, the amax and the sink.
+//! A pass: fill each tile, and feed it to the sums, the amax and the epilogue.
 
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use mxcast_core::job::{Blocks, Pass, SKIP, Sink};
+use mxcast_core::job::{Blocks, Epilogue, Pass, SKIP};
 use mxcast_core::reference::block;
 use mxcast_core::{Direction, Float};
 
@@ -23,7 +23,7 @@ pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
         if pass.noop.as_ref() == Some(&SKIP) {
             return;
         }
-        if let Sink::Blocks(blocks) = &pass.sink {
+        if let Epilogue::Blocks(blocks) = &pass.epilogue {
             for (_, side) in blocks.sides().filter(|(_, side)| !side.record.is_null()) {
                 (0..extent.count())
                     .for_each(|index| *side.record.add(index) = side.amax.get(index));
@@ -61,20 +61,20 @@ struct Worker<'a, R> {
 impl<R: Register> Worker<'_, R> {
     /// Memory streams best along few rows, so tiles are low unless something runs down them.
     fn tile_rows(&self) -> usize {
-        let runs_down = match self.pass.sink {
-            Sink::Nothing | Sink::Values { .. } => false,
-            Sink::Blocks(Blocks { scheme, .. }) => scheme.columnwise || scheme.block_2d,
-            Sink::LineAmax { columns, .. } => !columns.is_null(),
-            Sink::RotatedValues { .. } | Sink::RotatedAmax { .. } => true,
+        let runs_down = match self.pass.epilogue {
+            Epilogue::Nothing | Epilogue::Values { .. } => false,
+            Epilogue::Blocks(Blocks { scheme, .. }) => scheme.columnwise || scheme.block_2d,
+            Epilogue::LineAmax { columns, .. } => !columns.is_null(),
+            Epilogue::RotatedValues { .. } | Epilogue::RotatedAmax { .. } => true,
         };
         if runs_down || !self.pass.partial_sums.is_null() { SIDE } else { LANES }
     }
 
     unsafe fn walk(&mut self, task: Region) {
-        let (Pass { source, sink, .. }, rows) = (self.pass, self.tile_rows());
+        let (Pass { source, epilogue, .. }, rows) = (self.pass, self.tile_rows());
         // SAFETY: the task is inside its member.
         unsafe {
-            let Sink::Blocks(blocks) = sink else {
+            let Epilogue::Blocks(blocks) = epilogue else {
                 return task.split(rows, SIDE).for_each(|region| {
                     self.prepare(region);
                     self.drain(region);
@@ -138,15 +138,15 @@ impl<R: Register> Worker<'_, R> {
         }
     }
 
-    /// Feeds the tile to a sink that does not quantize.
+    /// Feeds the tile to an epilogue that does not quantize.
     unsafe fn drain(&mut self, region: Region) {
         let (Self { pass, tile, panel, .. }, member) = (self, region.member);
-        // SAFETY: each of the sink's buffers holds the member.
+        // SAFETY: each of the epilogue's buffers holds the member.
         unsafe {
-            match pass.sink {
-                Sink::Nothing | Sink::Blocks(_) => {}
-                Sink::Values { data, dtype } => tile.store::<R>(region, data, dtype),
-                Sink::RotatedValues { data, mask } => {
+            match pass.epilogue {
+                Epilogue::Nothing | Epilogue::Blocks(_) => {}
+                Epilogue::Values { data, dtype } => tile.store::<R>(region, data, dtype),
+                Epilogue::RotatedValues { data, mask } => {
                     for lines in region.panels(Direction::Columnwise) {
                         panel.cut(tile, Direction::Columnwise, lines);
                         panel.rotate(lines.len, mask);
@@ -154,14 +154,14 @@ impl<R: Register> Worker<'_, R> {
                         panel.write_bf16(lines, data.add(2 * first), 2 * member.rows);
                     }
                 }
-                Sink::RotatedAmax { amax, mask } => {
+                Epilogue::RotatedAmax { amax, mask } => {
                     for lines in region.panels(Direction::Columnwise) {
                         panel.cut(tile, Direction::Columnwise, lines);
                         panel.rotate(lines.len, mask);
                         raise(amax, member.index, block::amax(panel.amaxes(lines.len)));
                     }
                 }
-                Sink::LineAmax { rows, columns } => {
+                Epilogue::LineAmax { rows, columns } => {
                     let outputs = [(Direction::Rowwise, rows), (Direction::Columnwise, columns)];
                     for (direction, amaxes) in outputs.into_iter().filter(|(_, to)| !to.is_null()) {
                         for lines in region.panels(direction) {

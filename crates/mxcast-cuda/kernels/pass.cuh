@@ -1,4 +1,4 @@
-// A pass reads its input once, and feeds the values to a sink, an amax and column sums.
+// A pass reads its input once, and feeds the values to an epilogue, an amax and column sums.
 //
 // There are two ways to walk the matrix. C names the stages and the launch shape.
 #pragma once
@@ -9,7 +9,7 @@
 struct PassArguments {
   Extent extent;
   SourceArguments source;
-  SinkArguments sink;
+  EpilogueArguments epilogue;
   float* amax[2];
   float* partial_sums;
   const float* noop;
@@ -17,10 +17,10 @@ struct PassArguments {
 };
 
 // What both walks do before they touch memory. False if the noop flag says to stop.
-template <class Sink> INLINE bool begin_pass(const PassArguments& arguments) {
+template <class Epilogue> INLINE bool begin_pass(const PassArguments& arguments) {
   ptx::wait_for_predecessor();
   if (is_skipped(arguments.noop)) return false;
-  if (blockIdx.x == 0) Sink::begin(arguments.sink, arguments.extent);
+  if (blockIdx.x == 0) Epilogue::begin(arguments.epilogue, arguments.extent);
   return true;
 }
 
@@ -46,7 +46,7 @@ INLINE void raise_amax(const PassArguments& arguments, const Member& member, flo
 }
 
 // For stages that never look across rows. Threads take thread tiles in the order of memory.
-template <class C, class Sink> INLINE void walk_rows(const PassArguments& arguments) {
+template <class C, class Epilogue> INLINE void walk_rows(const PassArguments& arguments) {
   const Member member = Member::lone(arguments.extent);
   const Source<C> source{arguments.source, arguments.extent, member};
   constexpr int PARTS = Source<C>::PARTS;
@@ -59,16 +59,16 @@ template <class C, class Sink> INLINE void walk_rows(const PassArguments& argume
   u32 row = place.row / C::STEP * (C::STEP * DEPTH) + place.row % C::STEP, col = place.col * RUN;
 
   source.template prefetch<ThreadTile>(row, col);
-  if (!begin_pass<Sink>(arguments)) return;
+  if (!begin_pass<Epilogue>(arguments)) return;
 
   Run<typename C::Value> runs[PARTS][DEPTH];
   float unused_sums[PARTS][RUN] = {};
   source.template read<ThreadTile>(row, col, runs, unused_sums);
 
-  if constexpr (Sink::ROWS) {
-    Sink sink(arguments.sink, arguments.extent, member);
+  if constexpr (Epilogue::ROWS) {
+    Epilogue epilogue(arguments.epilogue, arguments.extent, member);
     UNROLL for (int part = 0; part < PARTS; ++part) {
-      sink.rows(runs[part], source.template rows_at<ThreadTile>(part, row, col));
+      epilogue.rows(runs[part], source.template rows_at<ThreadTile>(part, row, col));
     }
   }
   if constexpr (C::AMAX) raise_amax<C>(arguments, member, amax_of(runs));
@@ -109,27 +109,28 @@ template <class C> struct TileWalk {
     });
   }
 
-  template <class Sink>
-  INLINE void feed(Sink& sink, int part, const Run<Value> (&runs)[DEPTH]) const {
+  template <class Epilogue>
+  INLINE void feed(Epilogue& epilogue, int part, const Run<Value> (&runs)[DEPTH]) const {
     auto thread_tile = source.template rows_at<ThreadTile>(part, tile.row + Rows::line(),
                                                            tile.col + Rows::position());
-    if constexpr (Sink::COLUMNS) {
+    if constexpr (Epilogue::COLUMNS) {
       if (part > 0) __syncthreads();
       transposer().put(runs);
     }
-    if constexpr (Sink::ROWS) sink.rows(runs, thread_tile);
-    if constexpr (Sink::ACROSS) {
-      sink.across(runs, thread_tile, [&](u32 row, u32 col) {
+    if constexpr (Epilogue::ROWS) epilogue.rows(runs, thread_tile);
+    if constexpr (Epilogue::ACROSS) {
+      epilogue.across(runs, thread_tile, [&](u32 row, u32 col) {
         return Place{tile.row + row, source.column(part, tile.col + col)};
       });
     }
-    if constexpr (Sink::COLUMNS) {
+    if constexpr (Epilogue::COLUMNS) {
       using Columns = ColumnWarpTile<C>;
       Run<Value> columns[DEPTH];
       __syncthreads();
       transposer().take(columns);
-      sink.columns(columns, source.template columns_at<ThreadTile>(
-                                part, tile.row + Columns::position(), tile.col + Columns::line()));
+      epilogue.columns(columns,
+                       source.template columns_at<ThreadTile>(part, tile.row + Columns::position(),
+                                                              tile.col + Columns::line()));
     }
   }
 
@@ -141,7 +142,7 @@ template <class C> struct TileWalk {
 };
 
 // For everything else: columns, 2D blocks, column sums and groups.
-template <class C, class Sink> INLINE void walk_tiles(const PassArguments& arguments) {
+template <class C, class Epilogue> INLINE void walk_tiles(const PassArguments& arguments) {
   constexpr int PARTS = Source<C>::PARTS;
   typename TileWalk<C>::Tile tile;
   const Source<C> source{arguments.source, arguments.extent, tile.member};
@@ -151,7 +152,7 @@ template <class C, class Sink> INLINE void walk_tiles(const PassArguments& argum
   // Where columns vary, finding the tile reads the sizes, and has to wait.
   bool waits = C::GROUPED && arguments.extent.col_sizes.data, found = !waits && enter();
   if (found) walk.prefetch();
-  if (!begin_pass<Sink>(arguments) || !(waits ? enter() : found)) return;
+  if (!begin_pass<Epilogue>(arguments) || !(waits ? enter() : found)) return;
 
   Run<typename C::Value> runs[PARTS][C::DEPTH];
   float sums[PARTS][RUN] = {};
@@ -164,8 +165,8 @@ template <class C, class Sink> INLINE void walk_tiles(const PassArguments& argum
   }
   float amax = amax_of(runs);
 
-  Sink sink(arguments.sink, arguments.extent, tile.member);
-  UNROLL for (int part = 0; part < PARTS; ++part) walk.feed(sink, part, runs[part]);
-  sink.end();
+  Epilogue epilogue(arguments.epilogue, arguments.extent, tile.member);
+  UNROLL for (int part = 0; part < PARTS; ++part) walk.feed(epilogue, part, runs[part]);
+  epilogue.end();
   if constexpr (C::AMAX) raise_amax<C>(arguments, tile.member, amax);
 }

@@ -1,7 +1,7 @@
-// The sink that quantizes: reduce each block, choose its scale, encode, and store both.
+// The epilogue that quantizes: reduce each block, choose its scale, encode, and store both.
 #pragma once
 
-#include "sink.cuh"
+#include "epilogue.cuh"
 
 // S is the scheme. Rows, and the columns of the FP4 formats, go through `cast`. Columnwise FP8 is
 // stored untransposed, so it is cast from the thread tiles of rows, which stay in their registers.
@@ -18,10 +18,10 @@ template <class C, class S> struct Quantize : Discard<C> {
   static constexpr bool ACROSS = S::COLUMNWISE && FP8 || SQUARES;
   static constexpr bool COLUMNS = S::COLUMNWISE && !FP8;
 
-  INLINE Quantize(const SinkArguments& arguments, const Extent& extent, const Member& member)
+  INLINE Quantize(const EpilogueArguments& arguments, const Extent& extent, const Member& member)
       : Discard<C>(arguments, extent, member), philox(arguments.rng) {}
 
-  static INLINE void begin(const SinkArguments& arguments, const Extent& extent) {
+  static INLINE void begin(const EpilogueArguments& arguments, const Extent& extent) {
     auto record = [&](const Side& side) {
       if (!side.record) return;
       for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += C::THREADS)

@@ -1,6 +1,6 @@
 //! The real NVRTC compiles the kernels for every architecture in the table. Nothing is run.
 
-use mxcast_core::config::{DecodeConfig, KernelConfig, PassConfig, Scheme, SinkConfig};
+use mxcast_core::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
 use mxcast_core::linear::{LinearConfig, Storage};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleType};
 use mxcast_cuda::Arch;
@@ -21,7 +21,7 @@ fn both(format: Format) -> Scheme {
     Scheme { columnwise: true, swizzle: true, ..scheme(format) }
 }
 
-fn pass(dtype: Float, sink: SinkConfig) -> PassConfig {
+fn pass(dtype: Float, epilogue: EpilogueConfig) -> PassConfig {
     PassConfig {
         dtype,
         activation: None,
@@ -29,12 +29,12 @@ fn pass(dtype: Float, sink: SinkConfig) -> PassConfig {
         grouped: false,
         dbias: false,
         amax: false,
-        sink,
+        epilogue,
     }
 }
 
 fn cast(dtype: Float, scheme: Scheme) -> PassConfig {
-    pass(dtype, SinkConfig::Blocks(scheme))
+    pass(dtype, EpilogueConfig::Blocks(scheme))
 }
 
 fn decode(format: Format, dtype: Float) -> DecodeConfig {
@@ -82,11 +82,11 @@ fn stages() -> Vec<KernelConfig> {
         },
         PassConfig {
             activation: Some(Activation::Gelu),
-            ..pass(bf16, SinkConfig::Values(Float::F16))
+            ..pass(bf16, EpilogueConfig::Values(Float::F16))
         },
-        PassConfig { amax: true, ..pass(bf16, SinkConfig::RotatedAmax) },
-        pass(bf16, SinkConfig::RotatedValues),
-        pass(bf16, SinkConfig::LineAmax { rows: true, columns: true }),
+        PassConfig { amax: true, ..pass(bf16, EpilogueConfig::RotatedAmax) },
+        pass(bf16, EpilogueConfig::RotatedValues),
+        pass(bf16, EpilogueConfig::LineAmax { rows: true, columns: true }),
     ];
     let transposed = DecodeConfig {
         direction: Direction::Columnwise,

@@ -45,7 +45,7 @@ mod tests {
     use std::collections::HashSet;
 
     use itertools::iproduct;
-    use mxcast_core::config::{DecodeConfig, PassConfig, Scheme, SinkConfig};
+    use mxcast_core::config::{DecodeConfig, EpilogueConfig, PassConfig, Scheme};
     use mxcast_core::linear::{LinearConfig, Storage};
     use mxcast_core::{
         Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleRounding, ScaleType,
@@ -80,16 +80,19 @@ mod tests {
     }
 
     fn configs() -> impl Iterator<Item = KernelConfig> {
-        let mut sinks =
-            vec![SinkConfig::Nothing, SinkConfig::RotatedValues, SinkConfig::RotatedAmax];
-        sinks.extend(Float::ALL.iter().copied().map(SinkConfig::Values));
-        sinks.extend(
-            iproduct!(BOTH, BOTH).map(|(rows, columns)| SinkConfig::LineAmax { rows, columns }),
+        let mut epilogues = vec![
+            EpilogueConfig::Nothing,
+            EpilogueConfig::RotatedValues,
+            EpilogueConfig::RotatedAmax,
+        ];
+        epilogues.extend(Float::ALL.iter().copied().map(EpilogueConfig::Values));
+        epilogues.extend(
+            iproduct!(BOTH, BOTH).map(|(rows, columns)| EpilogueConfig::LineAmax { rows, columns }),
         );
-        sinks.extend(schemes().into_iter().map(SinkConfig::Blocks));
+        epilogues.extend(schemes().into_iter().map(EpilogueConfig::Blocks));
         let passes =
-            iproduct!(Float::ALL, optional(Activation::ALL), BOTH, BOTH, BOTH, BOTH, sinks).map(
-                |(&dtype, activation, backward, grouped, dbias, amax, sink)| {
+            iproduct!(Float::ALL, optional(Activation::ALL), BOTH, BOTH, BOTH, BOTH, epilogues)
+                .map(|(&dtype, activation, backward, grouped, dbias, amax, epilogue)| {
                     KernelConfig::Pass(PassConfig {
                         dtype,
                         activation,
@@ -97,10 +100,9 @@ mod tests {
                         grouped,
                         dbias,
                         amax,
-                        sink,
+                        epilogue,
                     })
-                },
-            );
+                });
         let decodes = iproduct!(
             Format::ALL,
             ScaleType::ALL,

@@ -1,4 +1,4 @@
-//! A pass as an operation: `quantize`, `activate`, `hadamard_transform` or `amax`, by its sink.
+//! A pass as an operation: `quantize`, `activate`, `hadamard_transform` or `amax`, by its epilogue.
 
 use std::{mem, ptr};
 
@@ -9,7 +9,7 @@ use super::{Description, Operation, View, pass_trials};
 use crate::activation::Curve;
 use crate::config::Scheme;
 use crate::groups::{Extent, Split};
-use crate::job::{Blocks, Job, Matrix, Pass, Plan, Side, Sink, Source, Stage};
+use crate::job::{Blocks, Epilogue, Job, Matrix, Pass, Plan, Side, Source, Stage};
 use crate::shapes::InputShape;
 use crate::{DType, Direction, Float, Scaling};
 
@@ -18,7 +18,7 @@ impl Operation for Pass {
         let Source { extent, dtype, activation, parameters, .. } = self.source;
         let is_amax = self.is_amax();
         // Every field is named, so that a new one cannot be forgotten.
-        let Self { source, sink, amax, partial_sums, noop } = self;
+        let Self { source, epilogue, amax, partial_sums, noop } = self;
         d.name(if is_amax { "amax" } else { "activate" }, None, Some(dtype));
         describe_inputs(source, d);
 
@@ -26,14 +26,14 @@ impl Operation for Pass {
         let amaxes =
             |direction, per_line| View::vector(DType::F32, extent.amax_len(direction, per_line));
         let per_member = amaxes(Direction::Rowwise, false);
-        match sink {
-            Sink::Nothing => {}
-            Sink::Blocks(blocks) => describe_blocks(blocks, &extent, d),
-            Sink::Values { data, dtype: out } => {
+        match epilogue {
+            Epilogue::Nothing => {}
+            Epilogue::Blocks(blocks) => describe_blocks(blocks, &extent, d),
+            Epilogue::Values { data, dtype: out } => {
                 d.choice("dtype", (*out != dtype).then_some(out.name()));
                 d.tensor("out", data, values(*out, [extent.rows, extent.cols]), Write);
             }
-            Sink::RotatedValues { data, mask } => {
+            Epilogue::RotatedValues { data, mask } => {
                 d.name("hadamard_transform", None, Some(dtype));
                 let view = values(Float::BF16, [extent.cols, extent.rows]);
                 d.tensor(
@@ -44,13 +44,13 @@ impl Operation for Pass {
                 );
                 d.integer("hadamard", (*mask).into());
             }
-            Sink::RotatedAmax { amax: rotated, mask } => {
+            Epilogue::RotatedAmax { amax: rotated, mask } => {
                 d.directions(!amax[0].is_null(), true);
                 d.flag("hadamard", true);
                 d.tensor("columnwise_amax", rotated, per_member, Write);
                 d.integer("hadamard", (*mask).into());
             }
-            Sink::LineAmax { rows, columns } => {
+            Epilogue::LineAmax { rows, columns } => {
                 d.directions(!rows.is_null(), !columns.is_null());
                 d.flag("row_scaled", true);
                 d.tensor("amax", rows, amaxes(Direction::Rowwise, true), Write);
@@ -89,7 +89,7 @@ impl Operation for Pass {
             return Err("a call that only raises an amax is not offered to backends");
         }
         let record = self.record_amax();
-        let Sink::Blocks(blocks) = &mut self.sink else { return Ok(None) };
+        let Epilogue::Blocks(blocks) = &mut self.epilogue else { return Ok(None) };
         let is_shared = shares_amax(blocks)
             || matches!(plan.job(Stage::Prepare), Some(Job::Pass(pass)) if !pass.amax[1].is_null());
         for side in [&mut blocks.rowwise, &mut blocks.columnwise].into_iter().flatten() {
@@ -118,16 +118,16 @@ impl Operation for Pass {
 impl Pass {
     /// Whether amaxes are all that it writes.
     pub(super) fn is_amax(&self) -> bool {
-        match self.sink {
-            Sink::Nothing => self.partial_sums.is_null(),
-            Sink::RotatedAmax { .. } | Sink::LineAmax { .. } => true,
-            Sink::Blocks(_) | Sink::Values { .. } | Sink::RotatedValues { .. } => false,
+        match self.epilogue {
+            Epilogue::Nothing => self.partial_sums.is_null(),
+            Epilogue::RotatedAmax { .. } | Epilogue::LineAmax { .. } => true,
+            Epilogue::Blocks(_) | Epilogue::Values { .. } | Epilogue::RotatedValues { .. } => false,
         }
     }
 
     /// The job that copies a given amax to the output, which is all that a cast of no values does.
     fn record_amax(&self) -> Option<Job<'static>> {
-        let Sink::Blocks(blocks) = &self.sink else { return None };
+        let Epilogue::Blocks(blocks) = &self.epilogue else { return None };
         blocks.sides().find(|(_, side)| !side.record.is_null())?;
         let split = self.source.extent.split.map(|split| Split { rows: None, cols: None, ..split });
         let mut pass = *self;
@@ -141,7 +141,7 @@ impl Pass {
         let [input, grad] = widths(&self.source);
         self.source.input.stride = input;
         self.source.grad = self.source.grad.map(|matrix| Matrix { stride: grad, ..matrix });
-        if let Sink::Blocks(blocks) = &mut self.sink {
+        if let Epilogue::Blocks(blocks) = &mut self.epilogue {
             for (storage, side) in sides(blocks, &extent) {
                 side.scales.layout = storage.padded(&side.scales);
             }

@@ -10,7 +10,7 @@ use super::pass::{shares_amax, sides};
 use super::trial::{Division, Pair, SHAPES, Trial, Verdict};
 use super::values::{mix, value};
 use crate::groups::Member;
-use crate::job::{Job, Pass, SKIP, Sink};
+use crate::job::{Epilogue, Job, Pass, SKIP};
 use crate::minifloat::power_of_two;
 use crate::reference::{block, pass_values};
 use crate::{ActivationParameters, Direction, Float};
@@ -37,9 +37,13 @@ pub(super) fn trials(pass: &Pass, optional_noop: bool) -> Vec<Trial> {
 
 /// The nearest shape that the pass accepts.
 fn legal_shape(pass: &Pass, [rows, cols]: [usize; 2]) -> [usize; 2] {
-    let multiple = match &pass.sink {
+    let multiple = match &pass.epilogue {
         _ if is_rotated(pass) => 16,
-        Sink::Blocks(blocks) if blocks.scheme.columnwise && blocks.scheme.format.packs_pairs() => 2,
+        Epilogue::Blocks(blocks)
+            if blocks.scheme.columnwise && blocks.scheme.format.packs_pairs() =>
+        {
+            2
+        }
         _ => 1,
     };
     let has_halves = pass.source.grad.is_some() && is_gated(pass);
@@ -51,9 +55,11 @@ fn is_gated(pass: &Pass) -> bool {
 }
 
 fn is_rotated(pass: &Pass) -> bool {
-    match &pass.sink {
-        Sink::Blocks(blocks) => blocks.scheme.hadamard,
-        sink => matches!(sink, Sink::RotatedValues { .. } | Sink::RotatedAmax { .. }),
+    match &pass.epilogue {
+        Epilogue::Blocks(blocks) => blocks.scheme.hadamard,
+        epilogue => {
+            matches!(epilogue, Epilogue::RotatedValues { .. } | Epilogue::RotatedAmax { .. })
+        }
     }
 }
 
@@ -74,8 +80,8 @@ fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> T
     let fused = pass.source.activation.is_some() || !pass.partial_sums.is_null();
     let is_half = [pass.source.dtype, pass.value_dtype()].contains(&Float::F16);
     let mut exponents = if is_half { -20..15 } else { -80..80 };
-    match &mut pass.sink {
-        Sink::Blocks(blocks) if blocks.scheme.format.has_tensor_scale() => {
+    match &mut pass.epilogue {
+        Epilogue::Blocks(blocks) if blocks.scheme.format.has_tensor_scale() => {
             // 21 makes the tensor's scale a power of two, so that ties stay ties. 4.7 saturates.
             (amax, exponents) = ([21.0, 21.0, 4.7, 39.3][case % 4], -15..4);
             (blocks.hadamard_mask, blocks.rng.value) = (random(5) as u16, rng);
@@ -84,7 +90,7 @@ fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> T
                 side.amax.value = amax * factor;
             }
         }
-        Sink::RotatedValues { mask, .. } | Sink::RotatedAmax { mask, .. } => {
+        Epilogue::RotatedValues { mask, .. } | Epilogue::RotatedAmax { mask, .. } => {
             *mask = random(5) as u16
         }
         _ => {}
@@ -110,7 +116,7 @@ fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> T
         trial.fill_floats("noop", |_, _| noop);
         trial.label += &format!(" with the noop flag at {noop}");
     }
-    if matches!(pass.sink, Sink::Blocks(blocks) if blocks.scheme.row_scaled) {
+    if matches!(pass.epilogue, Epilogue::Blocks(blocks) if blocks.scheme.row_scaled) {
         fill_line_amaxes(&mut trial);
     }
     trial
@@ -155,7 +161,7 @@ pub(super) unsafe fn compare(pass: &Pass, pair: &Pair, name: &str) -> Verdict {
     // A rotation spreads one input's step of bfloat16 over outputs of any size.
     let is_spread = is_rotated(pass) && (name == "out" || name.starts_with("columnwise"));
     let slack = slack(pass).map(|slack| if is_spread { power_of_two(-5) } else { slack });
-    if let Sink::Blocks(blocks) = &pass.sink {
+    if let Epilogue::Blocks(blocks) = &pass.epilogue {
         for (storage, side) in sides(&mut { *blocks }, &pass.source.extent) {
             let copies = Copies { pair, blocks, side, storage, slack };
             match Names::of(storage.direction) {

@@ -5,7 +5,7 @@ use super::memory::{element_index, is_skipped, read, write, write_code};
 use super::{activation, hadamard, random};
 use crate::config::Scheme;
 use crate::groups::Member;
-use crate::job::{Blocks, Matrix, Pass, Side, Sink, Source};
+use crate::job::{Blocks, Epilogue, Matrix, Pass, Side, Source};
 use crate::{Direction, Float};
 
 /// A matrix as its rows or its columns.
@@ -87,9 +87,9 @@ unsafe fn raise<'a>(amaxes: *mut f32, index: usize, values: impl IntoIterator<It
     }
 }
 
-/// Feeds a member's rounded values to the sink.
+/// Feeds a member's rounded values to the epilogue.
 unsafe fn drain(pass: &Pass, member: &Member, rows: &Lines) {
-    // SAFETY: each of the sink's buffers holds this member.
+    // SAFETY: each of the epilogue's buffers holds this member.
     unsafe {
         let store = |data, dtype, lines: &Lines| {
             for (index, &value) in (member.first_element..).zip(lines.iter().flatten()) {
@@ -101,20 +101,20 @@ unsafe fn drain(pass: &Pass, member: &Member, rows: &Lines) {
                 raise(amaxes, index, line);
             }
         };
-        match pass.sink {
-            Sink::Nothing => {}
-            Sink::Values { data, dtype } => store(data, dtype, rows),
-            Sink::RotatedValues { data, mask } => {
+        match pass.epilogue {
+            Epilogue::Nothing => {}
+            Epilogue::Values { data, dtype } => store(data, dtype, rows),
+            Epilogue::RotatedValues { data, mask } => {
                 store(data, Float::BF16, &columns(member, rows, Some(mask)))
             }
-            Sink::RotatedAmax { amax, mask } => {
+            Epilogue::RotatedAmax { amax, mask } => {
                 raise(amax, member.index, columns(member, rows, Some(mask)).iter().flatten())
             }
-            Sink::LineAmax { rows: of_rows, columns: of_columns } => {
+            Epilogue::LineAmax { rows: of_rows, columns: of_columns } => {
                 raise_each(of_rows, Direction::Rowwise, rows);
                 raise_each(of_columns, Direction::Columnwise, &columns(member, rows, None));
             }
-            Sink::Blocks(blocks) => {
+            Epilogue::Blocks(blocks) => {
                 let mask = blocks.host_hadamard_mask();
                 for (direction, side) in blocks.sides() {
                     let lines = if direction == Direction::Rowwise {

@@ -5,7 +5,7 @@ use std::ptr;
 use super::operands::{Access, Operands};
 use super::unquantized::check_rotatable;
 use super::{Activate, Amax, Buffers, DBias, Input, Request, has_input};
-use crate::job::{Blocks, Job, Pass, Plan, RngState, Side, Sink, Source, Stage};
+use crate::job::{Blocks, Epilogue, Job, Pass, Plan, RngState, Side, Source, Stage};
 use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
 
 /// Casts values to a block-scaled format.
@@ -169,7 +169,7 @@ impl<'a> Request<'a> for Quantize<'a> {
             self.track_amax(&mut pass, operands, plan)?;
         }
         if !source.extent.is_empty() || blocks.sides().any(|(_, side)| !side.record.is_null()) {
-            plan.set(Stage::Main, Job::Pass(Pass { sink: Sink::Blocks(blocks), ..pass }));
+            plan.set(Stage::Main, Job::Pass(Pass { epilogue: Epilogue::Blocks(blocks), ..pass }));
         }
         plan.set_sum(sum);
         plan.place(operands.device())

@@ -3,7 +3,7 @@
 use super::operands::{Access, Operands, float_of};
 use super::{Buffers, DBias, Input, Request, has_input};
 use crate::groups::Extent;
-use crate::job::{Clear, Job, Pass, Plan, Sink, Source, Stage};
+use crate::job::{Clear, Epilogue, Job, Pass, Plan, Source, Stage};
 use crate::{Checked, DType, Direction, Float, Refusal, Tensor};
 
 /// Stores values unquantized, sums their columns, or both.
@@ -43,7 +43,8 @@ impl<'a> Request<'a> for Activate<'a> {
                 let rule = format_args!("it must be {rows} rows of {cols}");
                 return Err(Refusal::shape("out", output.shape(), rule));
             }
-            pass.sink = Sink::Values { data: operands.claim("out", output, Access::Write)?, dtype };
+            pass.epilogue =
+                Epilogue::Values { data: operands.claim("out", output, Access::Write)?, dtype };
         }
         pass.amax[0] = operands.floats("amax", &self.amax, source.extent.count(), Access::Write)?;
         let sum = self
@@ -93,11 +94,11 @@ impl<'a> Request<'a> for Hadamard<'a> {
             let rule = format_args!("it must hold [{cols}, {rows}]");
             return Err(Refusal::shape("out", output.shape(), rule));
         }
-        let sink = Sink::RotatedValues {
+        let epilogue = Epilogue::RotatedValues {
             data: operands.claim("out", output, Access::Write)?,
             mask: self.mask,
         };
-        plan.set_pass(Stage::Main, Pass { sink, ..Pass::of(source, std::ptr::null()) });
+        plan.set_pass(Stage::Main, Pass { epilogue, ..Pass::of(source, std::ptr::null()) });
         plan.place(operands.device())
     }
 }
@@ -189,10 +190,10 @@ pub(super) fn plan_amax(
         plan.set(Stage::Clear, Job::Clear(Clear { ranges, noop: pass.noop }));
     }
     match hadamard {
-        _ if per_line => pass.sink = Sink::LineAmax { rows, columns },
+        _ if per_line => pass.epilogue = Epilogue::LineAmax { rows, columns },
         Some(mask) if !columns.is_null() => {
             pass.amax[0] = rows;
-            pass.sink = Sink::RotatedAmax { amax: columns, mask };
+            pass.epilogue = Epilogue::RotatedAmax { amax: columns, mask };
         }
         _ => pass.amax = if rows.is_null() { [columns, rows] } else { outputs },
     }

@@ -16,7 +16,7 @@ use std::arch::x86_64::*;
 use std::ptr;
 
 use mxcast_core::Float;
-use mxcast_core::job::{Blocks, Pass, Sink, Source};
+use mxcast_core::job::{Blocks, Epilogue, Pass, Source};
 
 use crate::pass::raise;
 use crate::region::{Region, SIDE};
@@ -27,7 +27,7 @@ pub(crate) use decode::decode;
 
 /// Does what it can of `task`, and gives the rest to `general`. The pass must be running.
 pub(crate) unsafe fn pass<R: Register>(pass: &Pass, task: Region, general: &dyn Fn(&Pass, Region)) {
-    let Pass { source, sink, partial_sums, .. } = pass;
+    let Pass { source, epilogue, partial_sums, .. } = pass;
     let plain = source.dtype == Float::BF16 && source.activation.is_none();
     if !R::HAS_AVX2 || !plain || task.cols < SIDE || !partial_sums.is_null() {
         return general(pass, task);
@@ -49,17 +49,18 @@ pub(crate) unsafe fn pass<R: Register>(pass: &Pass, task: Region, general: &dyn 
     };
     // SAFETY: the processor has AVX2, and each band is inside its member.
     unsafe {
-        if let Sink::Nothing = sink {
+        if let Epilogue::Nothing = epilogue {
             attempt(pass, SIDE, &|band| amax::of_band::<R>(source, band));
-        } else if let Sink::Blocks(blocks) = *sink
+        } else if let Epilogue::Blocks(blocks) = *epilogue
             && let Some(caster) = &Caster::<R>::new(source, &blocks, task.member)
         {
-            let rows = Pass { sink: Sink::Blocks(Blocks { columnwise: None, ..blocks }), ..*pass };
+            let rows =
+                Pass { epilogue: Epilogue::Blocks(Blocks { columnwise: None, ..blocks }), ..*pass };
             attempt(&rows, caster.unit(), &|band| caster.cast(band));
             if blocks.columnwise.is_some() {
                 // The task is still in the cache, and its amax is known.
-                let sink = Sink::Blocks(Blocks { rowwise: None, ..blocks });
-                general(&Pass { sink, amax: [ptr::null_mut(); 2], ..*pass }, task);
+                let epilogue = Epilogue::Blocks(Blocks { rowwise: None, ..blocks });
+                general(&Pass { epilogue, amax: [ptr::null_mut(); 2], ..*pass }, task);
             }
         } else {
             general(pass, task);

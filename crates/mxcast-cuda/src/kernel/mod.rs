@@ -36,9 +36,9 @@ macro_rules! headers {
 
 /// The name and text of everything that a stub can include.
 pub(crate) const HEADERS: &[(&str, &str)] = headers!(
-    "activation" "common" "decode" "hadamard" "hopper" "linear" "linear_mma" "linear_wgmma" "member"
-    "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random" "relayout" "run" "scale" "side"
-    "sink" "source" "thread_tile" "utility" "warp_tile" "widen"
+    "activation" "common" "decode" "epilogue" "hadamard" "hopper" "linear" "linear_mma"
+    "linear_wgmma" "member" "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random" "relayout"
+    "run" "scale" "side" "source" "thread_tile" "utility" "warp_tile" "widen"
 );
 
 /// A configuration's kernel, loaded and with its launch shape. It is never unloaded.

@@ -18,7 +18,7 @@ fn tight_parameters() -> ActivationParameters {
 }
 
 /// Both passes of `activation`, each into an MX format, NVFP4 and unquantized values.
-fn into_every_sink(activation: Activation) {
+fn into_every_epilogue(activation: Activation) {
     let choose = &mut Chooser::new(activation.name());
     let mut cases = Vec::new();
     for backward in [false, true] {
@@ -47,7 +47,7 @@ fn into_every_sink(activation: Activation) {
 
 macro_rules! activations {
     ($($name:ident = $activation:ident),+) => {
-        tests! { into_every_sink: $($name($activation);)+ }
+        tests! { into_every_epilogue: $($name($activation);)+ }
 
         #[test]
         fn every_activation_has_a_test() {

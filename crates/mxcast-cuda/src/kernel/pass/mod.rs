@@ -3,8 +3,8 @@
 mod shape;
 
 use bytemuck::Zeroable;
-use mxcast_core::config::{PassConfig, Scheme, SinkConfig};
-use mxcast_core::job::{self, Sink};
+use mxcast_core::config::{EpilogueConfig, PassConfig, Scheme};
+use mxcast_core::job::{self, Epilogue};
 use mxcast_core::{Activation, ActivationParameters, Result, groups};
 
 pub(super) use self::shape::PassShape;
@@ -18,9 +18,12 @@ arguments! {
     SourceArguments { input: Matrix, grad: Matrix, parameters: [f32; 5], aligned: u32 }
     HadamardSigns { matrix: Address, mask: u64 }
     RngState { data: Address, value: [u64; 2] }
-    SinkArguments { rowwise: Side, columnwise: Side, signs: HadamardSigns, rng: RngState, range: [f32; 3], unused: u32 }
+    EpilogueArguments {
+        rowwise: Side, columnwise: Side, signs: HadamardSigns, rng: RngState, range: [f32; 3],
+        unused: u32,
+    }
     PassArguments {
-        extent: Extent, source: SourceArguments, sink: SinkArguments,
+        extent: Extent, source: SourceArguments, epilogue: EpilogueArguments,
         amax: [Address; 2], partial_sums: Address, noop: Address, raster: Raster,
     }
 }
@@ -32,30 +35,35 @@ pub(super) fn stub(config: &PassConfig) -> Stub {
             activation.gate().map(|gate| format!(", true, gate::{gate:?}")).unwrap_or_default();
         format!("Activation<{backward}, curve::{:?}{gate}>", activation.curve())
     });
-    let (sink, only_reduces) = match config.sink {
-        SinkConfig::Nothing => ("Discard<Config>".to_owned(), true),
-        SinkConfig::Blocks(_) => ("Quantize<Config, Scheme>".to_owned(), false),
-        SinkConfig::Values(_) => ("Values<Config>".to_owned(), false),
-        SinkConfig::RotatedValues => ("RotatedValues<Config>".to_owned(), false),
-        SinkConfig::RotatedAmax => ("RotatedAmax<Config>".to_owned(), true),
-        SinkConfig::LineAmax { rows, columns } => {
+    let (epilogue, only_reduces) = match config.epilogue {
+        EpilogueConfig::Nothing => ("Discard<Config>".to_owned(), true),
+        EpilogueConfig::Blocks(_) => ("Quantize<Config, Scheme>".to_owned(), false),
+        EpilogueConfig::Values(_) => ("Values<Config>".to_owned(), false),
+        EpilogueConfig::RotatedValues => ("RotatedValues<Config>".to_owned(), false),
+        EpilogueConfig::RotatedAmax => ("RotatedAmax<Config>".to_owned(), true),
+        EpilogueConfig::LineAmax { rows, columns } => {
             (format!("LineAmax<Config, {rows}, {columns}>"), true)
         }
     };
-    let value = if let SinkConfig::Values(value) = config.sink { value } else { dtype };
-    let scheme =
-        if let SinkConfig::Blocks(blocks) = &config.sink { scheme(blocks) } else { String::new() };
+    let value = if let EpilogueConfig::Values(value) = config.epilogue { value } else { dtype };
+    let scheme = if let EpilogueConfig::Blocks(blocks) = &config.epilogue {
+        scheme(blocks)
+    } else {
+        String::new()
+    };
 
     let shape = PassShape::of(config);
     let PassShape { depth, batch, band, prefetch, .. } = shape;
     let threads = shape.threads();
     let (walk, sizes) = shape.walk.source();
     // FP4 finds the amax of a 2D block by shuffles, so a warp must hold all of its lines.
-    let lines = match config.sink {
-        SinkConfig::Blocks(it) if it.block_2d && it.format.packs_pairs() => it.format.block_size(),
+    let lines = match config.epilogue {
+        EpilogueConfig::Blocks(it) if it.block_2d && it.format.packs_pairs() => {
+            it.format.block_size()
+        }
         _ => 1,
     };
-    let (name, entry) = (format!("{config:?}"), format!("walk_{walk}<Config, {sink}>"));
+    let (name, entry) = (format!("{config:?}"), format!("walk_{walk}<Config, {epilogue}>"));
     Stub {
         definitions: format!(
             "{scheme}struct Config {{
@@ -120,8 +128,8 @@ pub(super) fn launch(
             grid
         }
         Walk::Rows { threads, step } => {
-            let (rows, cols) = match &pass.sink {
-                Sink::Blocks(job::Blocks { scheme, rowwise: Some(side), .. }) => (
+            let (rows, cols) = match &pass.epilogue {
+                Epilogue::Blocks(job::Blocks { scheme, rowwise: Some(side), .. }) => (
                     side.scales.layout.padded_lines,
                     side.scales.layout.padded_blocks * scheme.format.block_size(),
                 ),
@@ -136,7 +144,7 @@ pub(super) fn launch(
     let arguments = PassArguments {
         extent,
         source: source(&pass.source, whole.cols - skipped),
-        sink: sink(&pass.sink, whole),
+        epilogue: epilogue(&pass.epilogue, whole),
         amax: pass.amax.map(|amax| address(amax)),
         partial_sums: address(pass.partial_sums),
         noop: address(pass.noop),
@@ -165,22 +173,22 @@ fn source(source: &job::Source, width: usize) -> SourceArguments {
 }
 
 #[inline]
-fn sink(sink: &Sink, extent: &groups::Extent) -> SinkArguments {
-    let mut arguments = SinkArguments::zeroed();
-    let SinkArguments { rowwise, columnwise, signs, rng, range, .. } = &mut arguments;
-    match *sink {
-        Sink::Nothing => {}
-        Sink::Values { data, .. } => rowwise.data = address(data),
-        Sink::RotatedValues { data, mask } => {
+fn epilogue(epilogue: &Epilogue, extent: &groups::Extent) -> EpilogueArguments {
+    let mut arguments = EpilogueArguments::zeroed();
+    let EpilogueArguments { rowwise, columnwise, signs, rng, range, .. } = &mut arguments;
+    match *epilogue {
+        Epilogue::Nothing => {}
+        Epilogue::Values { data, .. } => rowwise.data = address(data),
+        Epilogue::RotatedValues { data, mask } => {
             (columnwise.data, signs.mask) = (address(data), mask.into())
         }
-        Sink::RotatedAmax { amax, mask } => {
+        Epilogue::RotatedAmax { amax, mask } => {
             (columnwise.data, signs.mask) = (address(amax), mask.into())
         }
-        Sink::LineAmax { rows, columns } => {
+        Epilogue::LineAmax { rows, columns } => {
             (rowwise.data, columnwise.data) = (address(rows), address(columns))
         }
-        Sink::Blocks(ref blocks) => {
+        Epilogue::Blocks(ref blocks) => {
             for (from, to) in [(&blocks.rowwise, rowwise), (&blocks.columnwise, columnwise)] {
                 if let Some(from) = from {
                     *to = Side::of(from, extent);

@@ -1,6 +1,6 @@
 //! The launch shapes of passes. They were measured on an H100, and change no quantized byte.
 
-use mxcast_core::config::{PassConfig, SinkConfig};
+use mxcast_core::config::{EpilogueConfig, PassConfig};
 use mxcast_core::job::chunk_rows;
 use mxcast_core::{Activation, Float};
 
@@ -54,11 +54,13 @@ enum Work {
 
 impl Reach {
     fn of(config: &PassConfig) -> Self {
-        match config.sink {
-            SinkConfig::Blocks(it) if it.columnwise && it.format.packs_pairs() => Self::Transposed,
-            SinkConfig::RotatedValues | SinkConfig::RotatedAmax => Self::Transposed,
-            SinkConfig::Blocks(it) if it.columnwise || it.block_2d => Self::Column,
-            SinkConfig::LineAmax { .. } => Self::Column,
+        match config.epilogue {
+            EpilogueConfig::Blocks(it) if it.columnwise && it.format.packs_pairs() => {
+                Self::Transposed
+            }
+            EpilogueConfig::RotatedValues | EpilogueConfig::RotatedAmax => Self::Transposed,
+            EpilogueConfig::Blocks(it) if it.columnwise || it.block_2d => Self::Column,
+            EpilogueConfig::LineAmax { .. } => Self::Column,
             _ if config.dbias || config.grouped => Self::Column,
             _ => Self::Row,
         }
@@ -68,15 +70,15 @@ impl Reach {
 impl Work {
     fn of(config: &PassConfig) -> Self {
         let gated = config.activation.is_some_and(Activation::is_gated);
-        match config.sink {
-            SinkConfig::Blocks(it) if it.four_over_six.is_some() => Self::Search,
+        match config.epilogue {
+            EpilogueConfig::Blocks(it) if it.four_over_six.is_some() => Self::Search,
             _ if config.activation.is_some() => {
                 Self::Fused(1 + u32::from(gated) + u32::from(config.backward))
             }
-            SinkConfig::Blocks(it) if it.hadamard || it.stochastic => Self::Training,
-            SinkConfig::Blocks(_) | SinkConfig::Values(_) | SinkConfig::RotatedValues => {
-                Self::Plain
-            }
+            EpilogueConfig::Blocks(it) if it.hadamard || it.stochastic => Self::Training,
+            EpilogueConfig::Blocks(_)
+            | EpilogueConfig::Values(_)
+            | EpilogueConfig::RotatedValues => Self::Plain,
             _ => Self::Amax,
         }
     }
@@ -86,11 +88,12 @@ impl PassShape {
     pub fn of(config: &PassConfig) -> Self {
         use {Reach::*, Work::*};
         let (reach, work) = (Reach::of(config), Work::of(config));
-        let (swizzled, fp8, squares) = match config.sink {
-            SinkConfig::Blocks(it) => (it.swizzle, !it.format.packs_pairs(), it.block_2d),
+        let (swizzled, fp8, squares) = match config.epilogue {
+            EpilogueConfig::Blocks(it) => (it.swizzle, !it.format.packs_pairs(), it.block_2d),
             _ => (false, false, false),
         };
-        let wide = config.dtype == Float::F32 || config.sink == SinkConfig::Values(Float::F32);
+        let wide =
+            config.dtype == Float::F32 || config.epilogue == EpilogueConfig::Values(Float::F32);
         let (sums, grouped) = (config.dbias, config.grouped);
         let gated = config.activation.is_some_and(Activation::is_gated);
         let rows = |threads, step| Walk::Rows { threads, step };
@@ -185,8 +188,12 @@ mod tests {
                 recipe.four_over_six = (work == 1).then_some(ErrorMetric::Mae);
                 recipe.scheme(work == 2).ok()
             });
-        let others = [SinkConfig::Nothing, SinkConfig::Values(Float::F32), SinkConfig::RotatedAmax];
-        let sinks: Vec<_> = schemes.map(SinkConfig::Blocks).chain(others).collect();
+        let others = [
+            EpilogueConfig::Nothing,
+            EpilogueConfig::Values(Float::F32),
+            EpilogueConfig::RotatedAmax,
+        ];
+        let epilogues: Vec<_> = schemes.map(EpilogueConfig::Blocks).chain(others).collect();
         let sources =
             iproduct!([None, Some(Activation::Relu), Some(Activation::Reglu)], BOTH, BOTH).filter(
                 |&(activation, backward, dbias)| {
@@ -196,18 +203,22 @@ mod tests {
 
         // One configuration for each geometry, kind of stage and size of value.
         let mut kinds = HashMap::new();
-        for ((activation, backward, dbias), &sink, dtype, grouped) in
-            iproduct!(sources, &sinks, [Float::BF16, Float::F32], [true, false])
+        for ((activation, backward, dbias), &epilogue, dtype, grouped) in
+            iproduct!(sources, &epilogues, [Float::BF16, Float::F32], [true, false])
         {
-            if sink == SinkConfig::RotatedAmax && (dtype != Float::BF16 || dbias) {
+            if epilogue == EpilogueConfig::RotatedAmax && (dtype != Float::BF16 || dbias) {
                 continue;
             }
             let config =
-                PassConfig { dtype, activation, backward, grouped, dbias, amax: true, sink };
+                PassConfig { dtype, activation, backward, grouped, dbias, amax: true, epilogue };
             let PassShape { walk, depth, .. } = PassShape::of(&config);
-            let stages = match sink {
-                SinkConfig::Blocks(Scheme {
-                    format, columnwise, block_2d, four_over_six, ..
+            let stages = match epilogue {
+                EpilogueConfig::Blocks(Scheme {
+                    format,
+                    columnwise,
+                    block_2d,
+                    four_over_six,
+                    ..
                 }) => Some((
                     format.packs_pairs(),
                     columnwise,

@@ -1,11 +1,11 @@
 // The last stage of a pass: what becomes of its values.
 //
-// A sink is made once per thread, and may have any of three methods:
+// An epilogue is made once per thread, and may have any of three methods:
 //   rows(runs, tile)           a thread tile of rows
 //   across(runs, tile, place)  the same, to be reduced down the tile's columns; `place(row, col)`
 //                               says where in the matrix a place in the tile is
 //   columns(runs, tile)        a thread tile of columns
-// Every thread of a block calls them together. The quantizing sink is in quantize.cuh.
+// Every thread of a block calls them together. The quantizing epilogue is in quantize.cuh.
 #pragma once
 
 #include "activation.cuh"
@@ -15,9 +15,9 @@
 #include "scale.cuh"
 #include "side.cuh"
 
-// Each sink uses some of these.
-struct SinkArguments {
-  Side rowwise, columnwise;  // an unquantized sink has its outputs in their `data`
+// Each epilogue uses some of these.
+struct EpilogueArguments {
+  Side rowwise, columnwise;  // an unquantized epilogue has its outputs in their `data`
   HadamardSigns signs;
   RngState rng;
   Range range;
@@ -40,19 +40,19 @@ template <int WARPS> INLINE float max_of_block(float value, float (&partial)[WAR
   return value;
 }
 
-// The sink that does nothing, and the base of the others.
+// The epilogue that does nothing, and the base of the others.
 template <class C> struct Discard {
   static constexpr bool ROWS = false, ACROSS = false, COLUMNS = false;
 
-  const SinkArguments& arguments;
+  const EpilogueArguments& arguments;
   const Extent& extent;
   const Member& member;
 
-  INLINE Discard(const SinkArguments& arguments, const Extent& extent, const Member& member)
+  INLINE Discard(const EpilogueArguments& arguments, const Extent& extent, const Member& member)
       : arguments(arguments), extent(extent), member(member) {}
 
   // Runs once per kernel, in every thread of one block, even if there are no values.
-  static INLINE void begin(const SinkArguments&, const Extent&) {}
+  static INLINE void begin(const EpilogueArguments&, const Extent&) {}
 
   // Runs in every thread of each block that had values.
   INLINE void end() {}
