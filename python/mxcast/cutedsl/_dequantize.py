@@ -15,7 +15,7 @@ from ._tensors import (
     shape,
     stand_in,
 )
-from ._tiles import Patch, Tiling
+from ._tiles import ThreadTile, Tiling
 from ._variant import DequantizeVariant
 
 
@@ -59,31 +59,37 @@ class Dequantize:
     def kernel(self, data: cute.Tensor, scale: cute.Tensor, out: cute.Tensor) -> None:
         self.decode(self.tiling.locate(*shape(out)), data, scale, out)
 
-    def decode(self, patch: Patch, data: cute.Tensor, scale: cute.Tensor, out: cute.Tensor) -> None:
+    def decode(
+        self, thread_tile: ThreadTile, data: cute.Tensor, scale: cute.Tensor, out: cute.Tensor
+    ) -> None:
         """One thread's work. All its loads are under way before its first store."""
         indices, words = range(self.tiling.rows), self.tiling.cols // 4
-        rows = [ptx.load(patch.address(data, i), words, patch.is_inside(i)) for i in indices]
+        rows = [
+            ptx.load(thread_tile.address(data, i), words, thread_tile.is_inside(i)) for i in indices
+        ]
         load_scales = self.column_scales if self.variant.columnwise else self.row_scales
-        for index, row, scales in zip(indices, rows, load_scales(patch, scale), strict=True):
+        for index, row, scales in zip(indices, rows, load_scales(thread_tile, scale), strict=True):
             # A product is exact in float32 unless it overflows, so only `narrow` rounds.
             pairs = zip(self.format.decode(row), scales, strict=True)
             values = self.output_type.narrow([ptx.f32("mul.rn", *pair) for pair in pairs])
-            ptx.store(patch.address(out, index), values, patch.is_inside(index))
+            ptx.store(thread_tile.address(out, index), values, thread_tile.is_inside(index))
 
-    def row_scales(self, patch: Patch, tensor: cute.Tensor) -> list[list[Float32]]:
+    def row_scales(self, thread_tile: ThreadTile, tensor: cute.Tensor) -> list[list[Float32]]:
         """The scale of each of the thread's elements, row by row."""
-        block, codes = patch.col // self.format.block, []
+        block, codes = thread_tile.col // self.format.block, []
         for index in range(self.tiling.rows):
             at = rowwise_scale_address(
-                tensor, patch.row(Uint32(index)), block, self.variant.swizzle
+                tensor, thread_tile.row(Uint32(index)), block, self.variant.swizzle
             )
-            codes.append(ptx.load_byte(at, patch.is_inside(index)))
+            codes.append(ptx.load_byte(at, thread_tile.is_inside(index)))
         return [[self.format.decode_scale(code)] * self.tiling.cols for code in codes]
 
-    def column_scales(self, patch: Patch, tensor: cute.Tensor) -> list[list[Float32]]:
+    def column_scales(self, thread_tile: ThreadTile, tensor: cute.Tensor) -> list[list[Float32]]:
         """The same where blocks run down columns."""
-        block, codes = patch.top // self.format.block, []
+        block, codes = thread_tile.top // self.format.block, []
         for index in range(self.tiling.cols):
-            at = columnwise_scale_address(tensor, patch.col + index, block, self.variant.swizzle)
-            codes.append(ptx.load_byte(at, patch.has_columns))
+            at = columnwise_scale_address(
+                tensor, thread_tile.col + index, block, self.variant.swizzle
+            )
+            codes.append(ptx.load_byte(at, thread_tile.has_columns))
         return [[self.format.decode_scale(code) for code in codes]] * self.tiling.rows

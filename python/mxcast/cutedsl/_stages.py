@@ -17,7 +17,7 @@ from ._activations import CURVES
 from ._floats import FLOAT_TYPES
 from ._formats import FORMATS, Scale
 from ._tensors import address, columnwise_scale_address, rowwise_scale_address, shape
-from ._tiles import Patch
+from ._tiles import ThreadTile
 from ._variant import GATED_CURVES, CastVariant
 
 Row = list[Uint32]  # A thread's elements of one row, packed as in the input.
@@ -46,7 +46,7 @@ class TileCast:
 
     variant: CastVariant
     tensors: Tensors
-    patch: Patch
+    thread_tile: ThreadTile
 
     def __post_init__(self) -> None:
         self.input_type = FLOAT_TYPES[self.variant.dtype]
@@ -86,10 +86,13 @@ class TileCast:
 
     def load(self, matrix: cute.Tensor, part: int = 0, parts: int = 1) -> list[Row]:
         """Reads the thread's rows, 16 bytes at a time, with zeros outside the matrix."""
-        patch, rows = self.patch, []
-        offsets = range(0, patch.tiling.cols * self.input_type.size, 16)
-        for index in range(patch.tiling.rows):
-            start, inside = patch.address(matrix, index, part, parts), patch.is_inside(index)
+        thread_tile, rows = self.thread_tile, []
+        offsets = range(0, thread_tile.tiling.cols * self.input_type.size, 16)
+        for index in range(thread_tile.tiling.rows):
+            start, inside = (
+                thread_tile.address(matrix, index, part, parts),
+                thread_tile.is_inside(index),
+            )
             rows.append([word for at in offsets for word in ptx.load(start + at, 4, inside)])
         return rows
 
@@ -128,13 +131,13 @@ class TileCast:
 
     def row_amax(self, row: Row) -> Float32:
         larger = self.input_type.larger
-        word = self.patch.block_peers(self.format.block).reduce(
+        word = self.thread_tile.block_peers(self.format.block).reduce(
             functools.reduce(larger, row), larger
         )
         return _largest(self.input_type.magnitudes(word))
 
     def column_amaxes(self, rows: list[Row]) -> list[Float32]:
-        larger, peers = self.input_type.larger, self.patch.column_peers
+        larger, peers = self.input_type.larger, self.thread_tile.column_peers
         columns = zip(*rows, strict=True)
         words = [peers.reduce(functools.reduce(larger, column), larger) for column in columns]
         return [amax for word in words for amax in self.input_type.magnitudes(word)]
@@ -142,46 +145,50 @@ class TileCast:
     def store_data(
         self, matrix: cute.Tensor, index: int, values: list[Float32], scales: list[Scale]
     ) -> None:
-        patch = self.patch
+        thread_tile = self.thread_tile
         products = [ptx.f32("mul.rn", x, s.multiplier) for x, s in zip(values, scales, strict=True)]
         words = self.format.encode(products, self.variant.arch)
-        ptx.store(patch.address(matrix, index), words, patch.is_inside(index))
+        ptx.store(thread_tile.address(matrix, index), words, thread_tile.is_inside(index))
 
     def store_row_scales(self, scales: list[Scale]) -> None:
-        patch, tensor = self.patch, self.tensors.scale
-        peers = patch.block_peers(self.format.block)
-        block = patch.col // self.format.block
+        thread_tile, tensor = self.thread_tile, self.tensors.scale
+        peers = thread_tile.block_peers(self.format.block)
+        block = thread_tile.col // self.format.block
         # A ragged block can end before this lane's columns, and still be this lane's to store.
-        exists = block * self.format.block < patch.matrix_cols
+        exists = block * self.format.block < thread_tile.matrix_cols
         for index, code, dealt in peers.deal([scale.code for scale in scales]):
-            target = rowwise_scale_address(tensor, patch.row(index), block, self.variant.swizzle)
-            ptx.store_byte(target, code, dealt & exists & patch.has_row(index))
+            target = rowwise_scale_address(
+                tensor, thread_tile.row(index), block, self.variant.swizzle
+            )
+            ptx.store_byte(target, code, dealt & exists & thread_tile.has_row(index))
 
     def store_column_scales(self, scales: list[Scale]) -> None:
-        patch, tensor = self.patch, self.tensors.columnwise_scale
-        block = patch.top // self.format.block
-        for index, code, dealt in patch.column_peers.deal([scale.code for scale in scales]):
-            col = patch.col + Uint64(index)
+        thread_tile, tensor = self.thread_tile, self.tensors.columnwise_scale
+        block = thread_tile.top // self.format.block
+        for index, code, dealt in thread_tile.column_peers.deal([scale.code for scale in scales]):
+            col = thread_tile.col + Uint64(index)
             target = columnwise_scale_address(tensor, col, block, self.variant.swizzle)
-            ptx.store_byte(target, code, dealt & patch.has_columns)
+            ptx.store_byte(target, code, dealt & thread_tile.has_columns)
 
     def raise_amax(self, amaxes: list[Float32]) -> None:
         """Raises the tensor's amax. Few warps can, so the rest are spared the atomic."""
         target = address(self.tensors.amax)
         bits = ptx.warp_max(_largest(amaxes).bitcast(Uint32))
-        leads = self.patch.thread % 32 == 0
+        leads = self.thread_tile.thread % 32 == 0
         # A stale value is only ever too low.
         (seen,) = ptx.load(target, 1, leads)
         ptx.atomic_max(target, bits, leads & (Int32(bits) > Int32(seen)))
 
 
-def store_sums(patch: Patch, workspace: cute.Tensor, sums: list[Float32]) -> None:
+def store_sums(thread_tile: ThreadTile, workspace: cute.Tensor, sums: list[Float32]) -> None:
     """Writes a team's column sums to its row of the dbias workspace."""
-    peers = patch.column_peers
+    peers = thread_tile.column_peers
     totals = [peers.reduce(value, operator.add).bitcast(Uint32) for value in sums]
-    first = patch.band * patch.matrix_cols + patch.col
+    first = thread_tile.band * thread_tile.matrix_cols + thread_tile.col
     for index, total, dealt in peers.deal(totals):
-        ptx.store(address(workspace, first + Uint64(index)), [total], dealt & patch.has_columns)
+        ptx.store(
+            address(workspace, first + Uint64(index)), [total], dealt & thread_tile.has_columns
+        )
 
 
 def _largest(values: Sequence[Float32]) -> Float32:

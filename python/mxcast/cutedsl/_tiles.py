@@ -55,7 +55,7 @@ class Tiling:
         teams = _ceil_div(rows, self.height * self.tiles) * _ceil_div(cols, self.width)
         return _ceil_div(teams * self.team, self.threads)
 
-    def locate(self, rows: Uint64, cols: Uint64, tile: Uint32 | int = 0) -> Patch:
+    def locate(self, rows: Uint64, cols: Uint64, tile: Uint32 | int = 0) -> ThreadTile:
         """This thread's part of its team's tile number `tile`."""
         thread = Uint32(cute.arch.thread_idx()[0])
         teams_before = Uint64(Uint32(cute.arch.block_idx()[0])) * (self.threads // self.team)
@@ -66,7 +66,9 @@ class Tiling:
         top = (band * self.tiles + Uint64(tile)) * self.height
         left = (team - band * teams_across) * self.width
         col = left + Uint64(thread % self.lanes_across * self.cols)
-        return Patch(self, rows, cols, band, top, top + Uint64(down.position), col, thread, down)
+        return ThreadTile(
+            self, rows, cols, band, top, top + Uint64(down.position), col, thread, down
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Peers:
 
 
 @dataclasses.dataclass(frozen=True)
-class Patch:
+class ThreadTile:
     """The elements of a tile that one thread holds. Any of them may lie outside the matrix."""
 
     tiling: Tiling
