@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from ._options import checked, resolve_storage
 from ._plan import Layout, Plan
 
 BUFFERS = ("data", "scale", "columnwise_data", "columnwise_scale", "amax", "columnwise_amax")
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 
 
 class Quantized:
@@ -242,6 +243,12 @@ class Quantized:
     def __copy__(self) -> Quantized:
         return assemble(self._layout, self._buffers, self._groups, self._wrapped)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Quantized:
+        # Of the buffers themselves, not of their bytes, so a buffer that is also a module's
+        # parameter stays one.
+        keywords = copy.deepcopy(self._keywords(), memo)
+        return Quantized(self.format, self.shape, self.dtype, **keywords)
+
     def __reduce__(self) -> tuple[Any, ...]:
         keywords, dtypes = self._keywords(), {}
         for name, buffer in zip(BUFFERS, self._buffers, strict=True):
@@ -266,13 +273,13 @@ def _restore(
     shape: Sequence[int],
     dtype: str,
     keywords: dict[str, Any],
-    version: int = 0,
+    version: int = 1,
     dtypes: dict[str, str] | None = None,
     *_: object,
 ) -> Quantized:
     """Unpickles. Stored files name this function and its module, so neither can be renamed.
 
-    Version 0 ends with `keywords`. Version 1 adds the true dtypes of buffers stored as bytes.
+    Version 1 ends with `keywords`. Version 2 adds the true dtypes of buffers stored as bytes.
     """
     if version > PICKLE_VERSION:
         raise ValueError(

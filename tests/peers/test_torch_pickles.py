@@ -59,7 +59,7 @@ def test_importing_mxcast_is_all_that_torch_load_needs(tmp_path):
 
 def test_a_later_version_is_refused():
     restore, (*known, version, dtypes) = mxcast.quantize(X, "nvfp4").__reduce__()
-    with pytest.raises(ValueError, match=r"version 2: .* upgrade"):
+    with pytest.raises(ValueError, match=r"version 3: .* upgrade"):
         restore(*known, version + 1, dtypes, "a new field")
 
 
@@ -68,3 +68,13 @@ def test_a_later_version_is_refused():
 def test_what_earlier_releases_saved_opens_whole(release, weights_only):
     results = torch.load(STORED / release / "torch.pt", weights_only=weights_only)
     assert {name: record(q) for name, q in results.items()} == recorded(release)["torch"]
+
+
+def test_a_deep_copy_of_a_module_keeps_its_buffers_tied():
+    q, module = mxcast.quantize(torch.randn(128, 64), "mxfp8"), torch.nn.Module()
+    module.data = torch.nn.Parameter(q.data)
+    module.register_buffer("scale", q.scale)
+    module.q = mxcast.Quantized("mxfp8", q.shape, data=module.data, scale=module.scale)
+    twin = copy.deepcopy(module)
+    assert twin.q.data is twin.data is not module.data
+    assert twin.q.scale is twin.scale is not module.scale
