@@ -10,6 +10,9 @@ use crate::read::Model;
 
 const CONV1D_MODELS: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "clvp", "decision_transformer"];
 
+/// What the router of a mixture of experts is called.
+pub const ROUTERS: [&str; 2] = ["gate", "router"];
+
 /// The heads that a checkpoint may leave out and that are not called `lm_head`, by model type.
 const TIED_HEADS: [(&str, &str); 6] = [
     ("whisper", "proj_out"),
@@ -44,6 +47,11 @@ pub fn hints(model: &Model) -> Hints {
 /// The name of the head, which a checkpoint leaves out when it is tied to the embedding.
 pub fn head(hints: &Hints) -> &'static str {
     TIED_HEADS.iter().find(|(name, _)| hints.is_any(&[name])).map_or("lm_head", |(_, head)| head)
+}
+
+/// Whether a module is a router, which loaders read only as floats.
+pub fn is_router(module: &str) -> bool {
+    ROUTERS.contains(&leaf(module))
 }
 
 pub fn is_gpt_oss(hints: &Hints) -> bool {

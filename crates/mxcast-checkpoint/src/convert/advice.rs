@@ -4,12 +4,13 @@
 //! entry of that file.
 
 use mxcast::Format;
-use mxcast_layers::{Hints, Reason, bank_of};
+use mxcast_layers::{Hints, Reason, bank_of, is_held_as_floats};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Plan, Step};
 use crate::Layer;
 use crate::anatomy::experts::{Stack, loaders_bank};
+use crate::anatomy::is_router;
 use crate::read::Source;
 use crate::scheme::{Layout, Scheme};
 
@@ -73,6 +74,7 @@ pub fn loaders(source: &Source, plan: &Plan, hints: &Hints) -> Vec<Advice> {
             && trial.model_types.iter().any(|own| Some(&**own) == model_type)
             && !ignores_experts
             && !plan.overrides_defaults
+            && plan.survey.recognised
     };
     let advise = |loader: &str| {
         let trial = trials.iter().filter(applies).find(|trial| trial.loader.starts_with(loader));
@@ -145,7 +147,7 @@ pub fn about_the_loaders(loaders: &[Advice], plan: &Plan) -> Vec<String> {
     failing.map(|Advice { loader, notes, .. }| format!("{loader} {}", notes.join("; "))).collect()
 }
 
-/// Warnings about what is not quantized.
+/// Warnings about what is quantized and what is not.
 pub fn about_the_plan(source: &Source, plan: &Plan) -> Vec<String> {
     let mut warnings = Vec::new();
     if plan.scheme.is_none() {
@@ -162,6 +164,18 @@ pub fn about_the_plan(source: &Source, plan: &Plan) -> Vec<String> {
              linear layer that is not known to be special is: read the list that --dry-run prints"
                 .to_owned(),
         );
+    }
+    let modules = || plan.linears().map(|linear| &*linear.module);
+    for (name, why) in [
+        (modules().filter(|name| is_router(name)).min(), "loaders do not read a quantized router"),
+        (modules().filter(|name| is_held_as_floats(name)).min(), "engines hold it as floats"),
+    ] {
+        warnings.extend(name.map(|name| {
+            format!(
+                "--include selects {name}, but {why}, and `mxcast check` will fault it: narrow \
+                 the pattern, or add --ignore"
+            )
+        }));
     }
     let (mut total, mut staying, mut largest) = (0, 0, None);
     for tensor in &source.tensors {

@@ -3,6 +3,7 @@
 //! The checkpoint is built in a hidden folder beside its destination, synced, and renamed. That
 //! folder is locked while in use; one that a killed run left behind is cleared by the next.
 
+use std::collections::HashSet;
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions, TryLockError};
@@ -57,10 +58,13 @@ impl Destination {
                 refuse!("{name} is a mount point: name a new folder inside it");
             } else if !existing.is_dir() && !existing.is_file() {
                 refuse!("{name} exists and is not a folder: choose another place");
-            } else if !force && holds_only_a_checkpoint(&path) {
+            } else if !force && holds_only_a_checkpoint(&path, companions) {
                 refuse!("{name} exists: pass --force to replace it, or choose another name");
             } else if !force && !fs::read_dir(&path).is_ok_and(|mut all| all.next().is_none()) {
-                refuse!("{name} exists, and is not just a checkpoint: name a new or empty folder");
+                refuse!(
+                    "{name} exists, and is not just a checkpoint: name a new or empty folder, \
+                     since --force erases everything in it"
+                );
             }
         }
         let mode = path.metadata().ok().filter(|old| old.is_dir()).map(|old| old.mode() & 0o7777);
@@ -138,14 +142,24 @@ impl Drop for Staging<'_> {
     }
 }
 
-/// Whether a folder has a quantized model, and only such files as come with one. `--force` erases
-/// all that is in a folder, so it is not suggested for any other.
-fn holds_only_a_checkpoint(folder: &Path) -> bool {
+/// Whether a folder has a quantized model, and only such names as a conversion writes. `--force`
+/// erases all that is in a folder, so it is not suggested for any other.
+fn holds_only_a_checkpoint(folder: &Path, companions: &Companions) -> bool {
     let Ok(model) = Model::open(folder) else { return false };
-    let is_whole = |found: Companions| found.not_copied.iter().all(|name| name == MODELOPT_CONFIG);
-    model.config.quantization().is_some()
-        && !folder.join(".git").exists()
-        && Companions::find(&model).is_ok_and(is_whole)
+    let names =
+        companions.copied.iter().map(String::as_str).chain([CONFIG, INDEX, MODELOPT_CONFIG]);
+    let shards = model.shards.iter().map(|shard| shard.path().to_owned());
+    let written = names.map(|name| folder.join(name)).chain(shards).collect();
+    model.config.quantization().is_some() && holds_only(folder, &written)
+}
+
+/// Whether every file in a folder, however deep or hidden, is one of `files`.
+fn holds_only(folder: &Path, files: &HashSet<PathBuf>) -> bool {
+    let is_known = |path: PathBuf| {
+        files.contains(&path)
+            || (files.iter().any(|file| file.starts_with(&path)) && holds_only(&path, files))
+    };
+    fs::read_dir(folder).is_ok_and(|mut all| all.all(|e| e.is_ok_and(|e| is_known(e.path()))))
 }
 
 /// Follows the links in a path whose end need not exist.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use mxcast::Format;
 use mxcast_core::Float;
-use mxcast_layers::{Hints, Module, Roles, bank_of, sharing_a_scale};
+use mxcast_layers::{Hints, Module, Reason, Roles, bank_of, sharing_a_scale};
 
 use super::survey::{Brief, Choice, Survey};
 use super::{Options, restack};
@@ -211,11 +211,16 @@ fn nothing_to_quantize<T>(source: &Source, scheme: Scheme, survey: &Survey) -> R
         true => "no tensor is a module's weight".to_owned(),
         false => format!("each module stays ({})", reasons.join("; ")),
     };
-    refuse!(
-        "nothing in {} can be quantized: {} needs linear layers whose input size is a multiple of \
-         {}, and {state}",
-        source.model.folder.display(),
-        scheme.format,
-        scheme.format.block_size(),
-    )
+    let stays_as = |reason| survey.skipped.values().any(|&own| own == reason);
+    let mut rules = String::new();
+    if stays_as(Reason::Unaligned) {
+        let (format, block) = (scheme.format, scheme.format.block_size());
+        rules +=
+            &format!(". {format} needs linear layers whose input size is a multiple of {block}");
+    }
+    if stays_as(Reason::Unloadable) {
+        rules += ". Engines load gpt-oss's experts only as floats or, all of them, with --format \
+                  mxfp4; --include experts quantizes them regardless";
+    }
+    refuse!("nothing in {} can be quantized: {state}{rules}", source.model.folder.display())
 }

@@ -93,12 +93,26 @@ fn a_full_disk_changes_nothing() {
 fn only_force_replaces_a_destination() {
     let sandbox = Sandbox::with(&Model::llama(), 1);
     sandbox.write("dst/notes.txt", "mine");
-    sandbox.refuses("convert src dst", &["dst exists", "new or empty folder"]);
-    assert!(!String::from_utf8_lossy(&sandbox.run("convert src dst").stderr).contains("--force"));
+    sandbox.refuses("convert src dst", &["dst exists", "new or empty folder", "erases everything"]);
     sandbox.convert("");
-    sandbox.refuses("convert src dst", &["dst exists", "--force"]);
+    sandbox.refuses("convert src dst", &["dst exists", "pass --force"]);
     assert!(!sandbox.path("dst/notes.txt").exists());
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 2);
+}
+
+#[test]
+fn force_is_recommended_only_for_what_a_conversion_writes() {
+    let sandbox = Sandbox::with(&Model::llama(), 2);
+    sandbox.write("src/tokenizer.json", "{}");
+    sandbox.write("src/1_Pooling/config.json", "{}");
+    sandbox.convert("--layout modelopt");
+    for own in ["dst/thesis.docx", "dst/.env", "dst/1_Pooling/notes.txt"] {
+        sandbox.refuses("convert src dst", &["pass --force"]);
+        sandbox.write(own, "mine");
+        sandbox.refuses("convert src dst", &["new or empty folder", "erases everything"]);
+        assert!(!String::from_utf8_lossy(&sandbox.run("convert src dst").stderr).contains("pass"));
+        fs::remove_file(sandbox.path(own)).unwrap();
+    }
 }
 
 #[test]
