@@ -36,7 +36,8 @@ const FAMILIES: &[(&[Orientation], &[&str])] = &[
 /// Where loaders keep the experts, if a tensor looks like a stack of them in any form.
 pub fn loaders_bank(name: &str, shape: &[usize]) -> Option<String> {
     let (parent, leaf) = name.strip_suffix(".weight").unwrap_or(name).rsplit_once('.')?;
-    let is_stack = matches!(*shape, [experts, rows, cols] if experts > 1 && rows.min(cols) >= 16);
+    let is_stack = matches!(*shape, [experts, rows, cols] if experts > 1 && rows.min(cols) >= 16)
+        && !leaf.contains("conv");
     match parent.find(".experts") {
         // DBRX keeps all experts in one matrix.
         Some(start) if is_stack || (shape.len() == 2 && parent.ends_with(".experts.mlp")) => {

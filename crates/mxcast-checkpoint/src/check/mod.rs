@@ -117,10 +117,11 @@ pub fn check(folder: &Path, against: Option<&Path>, progress: Progress) -> Resul
     for scan in scans {
         verdict.quantized.push(scan.layer);
         verdict.faults.extend(scan.faults);
+        verdict.warnings.extend(scan.warning);
     }
-    let bad = workers::map(&floats, |tensor, window| values::check_floats(tensor, &meter, window))?;
+    values::check_floats(&floats, &hints, &declared, &meter, &mut verdict)?;
     let changed = workers::map(&pairing.kept, |kept, scratch| kept.compare(&meter, scratch))?;
-    verdict.faults.extend(bad.into_iter().chain(changed).flatten());
+    verdict.faults.extend(changed.into_iter().flatten());
 
     verdict.faults.sort_unstable();
     let errors = verdict.quantized.iter().filter_map(|layer| layer.error);

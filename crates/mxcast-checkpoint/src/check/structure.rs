@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mxcast_layers::{Hints, Reason, bank_of, fused, leaf, not_linear, special_part};
+use mxcast_layers::{Hints, Reason, bank_of, fused, not_linear, special_part};
 
 use super::declared::Declared;
 use super::module::Tensors;
 use super::{Fault, FaultKind, Verdict};
 use crate::Result;
-use crate::anatomy::head;
+use crate::anatomy::experts::loaders_bank;
+use crate::anatomy::{ROUTERS, head, is_router};
 use crate::read::{INDEX, Model};
 use crate::scheme::Layout;
 
@@ -63,7 +64,8 @@ pub fn check<'a>(
     for group in fused(&names, hints) {
         faults.extend(group[1..].iter().filter_map(|&i| differs(&modules[i], &modules[group[0]])));
     }
-    check_banks(model, &modules, faults);
+    check_routers(model, &modules, faults);
+    check_banks(model, &modules, verdict);
     Ok(modules)
 }
 
@@ -100,7 +102,7 @@ fn check_module<'a>(
         Some(Reason::Embedding) => Some("Embedding"),
         Some(_) => None,
     };
-    let is_router = ["gate", "router"].contains(&leaf(name));
+    let is_router = is_router(name);
     // NVIDIA's releases leave routers out of the list, and the engines that read them expect that.
     let needs_entry = class.is_some() && !(is_router && declared.layout == Layout::ModelOpt);
     let problem =
@@ -144,9 +146,46 @@ fn differs(module: &Module, first: &Module) -> Option<Fault> {
     Some(Fault::new(FaultKind::Siblings, module.name, message))
 }
 
+/// A name without its numbers, which the same module has in every layer.
+fn kind(name: &str) -> String {
+    name.replace(|c: char| c.is_ascii_digit(), "")
+}
+
+/// Each part of a dotted name but the first, after the module that holds it.
+fn parts(name: &str) -> impl Iterator<Item = (&str, &str)> {
+    let dots = name.match_indices('.');
+    dots.filter_map(|(dot, _)| Some((&name[..dot], name[dot + 1..].split('.').next()?)))
+}
+
+/// A router must have experts beside it, if it has them in other layers.
+fn check_routers(model: &Model, modules: &[Module], faults: &mut Vec<Fault>) {
+    let routers = modules.iter().flat_map(|m| parts(m.name)).filter(|(_, p)| ROUTERS.contains(p));
+    let mut children: BTreeMap<_, _> =
+        routers.map(|(parent, _)| (parent, BTreeSet::new())).collect();
+    for tensor in &model.tensors {
+        let is_stack = loaders_bank(&tensor.name, &tensor.shape).is_some();
+        for (parent, child) in parts(&tensor.name) {
+            if let Some(own) = children.get_mut(parent) {
+                own.insert(if is_stack { "experts" } else { child });
+            }
+        }
+    }
+    let (mixtures, others): (Vec<_>, Vec<_>) =
+        children.into_iter().partition(|(_, own)| own.contains("experts"));
+    let mixtures: BTreeMap<_, _> = mixtures.into_iter().map(|(p, own)| (kind(p), own)).collect();
+    for (parent, own) in others {
+        // A dense layer may have a `gate` too, but then has projections that a mixture lacks.
+        if mixtures.get(&kind(parent)).is_some_and(|mixture| own.is_subset(mixture)) {
+            let message = "is missing: the layer has a router, and no experts";
+            faults.push(Fault::new(FaultKind::Missing, format!("{parent}.experts"), message));
+        }
+    }
+}
+
 /// Each bank must have all its experts, each expert all its projections, and each stack as many
 /// experts as the config says. Loaders leave what is absent uninitialised.
-fn check_banks(model: &Model, modules: &[Module], faults: &mut Vec<Fault>) {
+fn check_banks(model: &Model, modules: &[Module], verdict: &mut Verdict) {
+    let Verdict { faults, warnings, .. } = verdict;
     let mut missing =
         |name: String, message: &str| faults.push(Fault::new(FaultKind::Missing, name, message));
     let declared = model.config.fewest_experts();
@@ -168,7 +207,6 @@ fn check_banks(model: &Model, modules: &[Module], faults: &mut Vec<Fault>) {
         }
     }
     // Where the config is silent, banks whose names differ only in their layers are compared.
-    let kind = |bank: &str| bank.replace(|c: char| c.is_ascii_digit(), "");
     let mut largest = BTreeMap::<_, usize>::new();
     for (bank, experts) in &banks {
         let count = largest.entry(kind(bank)).or_default();
@@ -176,8 +214,14 @@ fn check_banks(model: &Model, modules: &[Module], faults: &mut Vec<Fault>) {
     }
     for (bank, experts) in &banks {
         let absent = (0..).find(|expert| !experts.contains_key(expert)).unwrap_or(0);
-        if absent < declared.unwrap_or(largest[&kind(bank)]).max(experts.len()) {
+        let most = largest[&kind(bank)];
+        if absent < declared.unwrap_or(0).max(experts.len()) {
             missing(format!("{bank}.{absent}"), "is missing: a whole expert is absent");
+        } else if declared.is_none() && absent < most {
+            warnings.push(format!(
+                "{bank} has {absent} experts and another layer {most}: unless the model was \
+                 pruned, some are missing"
+            ));
         }
         let fullest = experts.values().max_by_key(|projections| projections.len());
         for (expert, own) in experts {

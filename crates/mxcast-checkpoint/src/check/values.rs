@@ -1,9 +1,11 @@
 //! The checks of stored values: bad codes, holes left by a download, and distance from the source.
 
-use mxcast::{DType, Recipe};
+use mxcast::{DType, Format, Recipe};
 use mxcast_core::Scaling;
 use mxcast_core::minifloat::E4M3;
+use mxcast_layers::{Hints, Module, Reason, leaf, not_linear, special_part};
 
+use super::declared::Declared;
 use super::module::Tensors;
 use super::{Fault, FaultKind, Verdict};
 use crate::codec::{self, Codes};
@@ -15,6 +17,9 @@ use crate::{Distortion, Layer, Result};
 /// How many elements are read at once, and how many zeros in a row can count as a hole.
 const WINDOW: usize = 1 << 18;
 const HOLE: usize = 1 << 10;
+
+/// The E8M0 code of 2^-63. The scales of trained weights are far above it.
+const ORDINARY_SCALE: u8 = 64;
 
 /// No trained weight is this large. Under a reciprocal global scale, all of them seem to be.
 const LARGEST_WEIGHT: f32 = 65504.0;
@@ -35,8 +40,18 @@ pub struct Scratch {
 pub struct Scan {
     pub layer: Layer,
     pub faults: Vec<Fault>,
+    pub warning: Option<String>,
     /// Whether it decodes to zeros alone.
     is_zero: bool,
+}
+
+/// Where a quantized module has zeros that a download may have left.
+struct Zeros {
+    is_whole_layer: bool,
+    /// The first row with a hole in the elements.
+    in_data: Option<usize>,
+    /// The first row with a hole in the scales.
+    in_scales: Option<usize>,
 }
 
 impl Tensors<'_> {
@@ -48,7 +63,12 @@ impl Tensors<'_> {
         scratch: &mut Scratch,
     ) -> Result<Scan> {
         let mut faults = self.bad_codes(&mut scratch.codes.data)?;
-        let (is_zero, hole) = self.zeros(&mut scratch.codes)?;
+        let zeros = self.zeros(&mut scratch.codes)?;
+        let hole = zeros.in_data.map(|row| {
+            let message =
+                format!("has zeros from row {row} where its scales have values: download it again");
+            Fault::new(FaultKind::BadValue, &self.data.name, message)
+        });
         let original = original.filter(|_| faults.is_empty());
         let error = original.map(|weight| self.compare(weight, meter, scratch)).transpose()?;
         match error {
@@ -67,8 +87,16 @@ impl Tensors<'_> {
                 meter.advance(self.data.bytes)?;
             }
         }
+        // The weights of dead neurons can decay so far that a cast gives the very same bytes.
+        let warning = zeros.in_scales.filter(|_| faults.is_empty()).map(|row| {
+            format!(
+                "{} has zeros from row {row} where its elements have values: unless those weights \
+                 are below 1e-35, download it again",
+                self.scales.name
+            )
+        });
         let layer = Layer { name: self.module.to_owned(), shape: self.shape.clone(), error };
-        Ok(Scan { layer, faults, is_zero })
+        Ok(Scan { layer, faults, warning, is_zero: zeros.is_whole_layer })
     }
 
     fn bad_codes(&self, bytes: &mut Vec<u8>) -> Result<Vec<Fault>> {
@@ -90,30 +118,37 @@ impl Tensors<'_> {
         Ok(faults)
     }
 
-    /// Whether the layer is all zeros, and otherwise its first hole. Blocks that really are zero
-    /// all have the same scale, so zeros under scales that vary were written by something else.
-    fn zeros(&self, codes: &mut Codes) -> Result<(bool, Option<Fault>)> {
+    /// Blocks that really are zero all have the same scale, so zeros under scales that vary were
+    /// written by something else. Scales of zero over elements that need a scale are suspect too.
+    fn zeros(&self, codes: &mut Codes) -> Result<Zeros> {
         let format = self.scheme.format;
         let is_zero = |bytes: &[u8]| bytes.iter().fold(0, |any, byte| any | byte) == 0;
-        let (mut no_data, mut no_scales, mut hole) = (true, true, None);
+        let (mut no_data, mut largest_scale, mut in_data, mut in_scales) = (true, 0, None, None);
         for range in workers::windows(self.shape.iter().product(), WINDOW) {
             codes.read(format, [self.data, self.scales], range.clone())?;
             no_data = no_data && is_zero(&codes.data);
-            no_scales = no_scales && is_zero(&codes.scales);
+            largest_scale = codes.scales.iter().copied().fold(largest_scale, u8::max);
             let data = codes.data.chunks(format.data_bytes(HOLE));
-            let mut runs = data.zip(codes.scales.chunks(HOLE / format.block_size()));
-            let found = runs.position(|(data, scales)| {
-                data[0] == 0 && is_zero(data) && scales.iter().any(|&scale| scale != scales[0])
-            });
-            hole = hole
-                .or(found.map(|run| (range.start + run * HOLE) / self.shape[self.shape.len() - 1]));
+            let runs = data.zip(codes.scales.chunks(HOLE / format.block_size()));
+            for (run, (data, scales)) in runs.enumerate() {
+                let row = || (range.start + run * HOLE) / self.shape[self.shape.len() - 1];
+                if data[0] == 0 && is_zero(data) && scales.iter().any(|&scale| scale != scales[0]) {
+                    in_data.get_or_insert_with(row);
+                } else if scales[0] == 0
+                    && data.len() == format.data_bytes(HOLE)
+                    && is_zero(scales)
+                    && data.iter().any(|&byte| needs_a_scale(format, byte))
+                {
+                    in_scales.get_or_insert_with(row);
+                }
+            }
         }
-        let fault = hole.filter(|_| !no_data).map(|row| {
-            let message =
-                format!("has zeros from row {row} where its scales have values: download it again");
-            Fault::new(FaultKind::BadValue, &self.data.name, message)
-        });
-        Ok((no_data || no_scales, fault))
+        let ordinary = if format == Format::Nvfp4 { 1 } else { ORDINARY_SCALE };
+        Ok(Zeros {
+            is_whole_layer: no_data || largest_scale == 0,
+            in_data: in_data.filter(|_| !no_data),
+            in_scales: in_scales.filter(|_| largest_scale >= ordinary),
+        })
     }
 
     fn reciprocal(&self) -> Option<Fault> {
@@ -161,6 +196,17 @@ impl Tensors<'_> {
     }
 }
 
+/// Whether a byte of elements is other than what a cast gives for weights too small for any scale.
+/// Those become zeros of either sign, or in NVFP4, which divides them by zero, ±6.
+fn needs_a_scale(format: Format, byte: u8) -> bool {
+    let magnitudes = [byte & 7, byte >> 4 & 7];
+    match format {
+        Format::Nvfp4 => magnitudes.iter().any(|magnitude| (1..7).contains(magnitude)),
+        Format::Mxfp4 => magnitudes != [0, 0],
+        _ => byte & !E4M3.sign != 0,
+    }
+}
+
 /// Judges each layer by the others. `scans` and `originals` follow the order of `modules`.
 pub fn compare_with_peers(
     modules: &[&Tensors],
@@ -202,6 +248,10 @@ pub fn compare_with_peers(
         Ok(Some(Fault::new(FaultKind::Mismatch, &layer.name, message)))
     })?;
     verdict.faults.extend(faults.into_iter().flatten());
+    if all_are_zero && scans.iter().any(|scan| scan.layer.error.is_none()) {
+        let warning = "every quantized layer is all zeros: was the download finished?";
+        verdict.warnings.push(warning.to_owned());
+    }
     for Scan { layer, .. } in scans.iter().filter(|_| !all_are_zero) {
         if layer.error.is_some_and(|error| error.original_is_zero()) {
             verdict.warnings.push(format!(
@@ -222,22 +272,63 @@ fn is_cache_scale(tensor: &Stored) -> bool {
     CACHE_SCALES.contains(&tensor.module_and_part().1)
 }
 
+/// Whether a tensor is the head or the embedding of the tokens.
+fn is_table_of_tokens(tensor: &Stored, hints: &Hints) -> bool {
+    let ((name, part), shape) = (tensor.module_and_part(), &tensor.shape[..]);
+    part == "weight"
+        && matches!(*shape, [rows, _] if rows >= hints.vocabulary.unwrap_or(1))
+        && (special_part(leaf(name)) == Some(Reason::Head)
+            || not_linear(&Module { name, shape }, hints) == Some(Reason::Embedding))
+}
+
 /// Parameters that are not quantized must be finite, and the scales of the cache positive too.
-pub fn check_floats(tensor: &Stored, meter: &Meter, window: &mut Window) -> Result<Option<Fault>> {
-    let Some(weight) = Weight::of_floats(tensor) else { return Ok(None) };
+pub fn check_floats(
+    tensors: &[&Stored],
+    hints: &Hints,
+    declared: &Declared,
+    meter: &Meter,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    let scans = workers::map(tensors, |tensor, window| {
+        // Some models have learned vectors of the same names, which may have any sign.
+        let is_scale = is_cache_scale(tensor)
+            && (declared.needs_cache_scales || tensor.shape.iter().all(|&size| size == 1));
+        scan_floats(tensor, is_scale, meter, window)
+    })?;
+    for (tensor, (problem, is_zero)) in tensors.iter().zip(scans) {
+        let name = &tensor.name;
+        verdict.faults.extend(problem.map(|text| Fault::new(FaultKind::BadValue, name, text)));
+        if is_zero && is_table_of_tokens(tensor, hints) {
+            verdict.warnings.push(format!("{name} is all zeros: was the download finished?"));
+        }
+    }
+    Ok(())
+}
+
+/// What is wrong with a tensor of floats, and whether it is all zeros.
+fn scan_floats(
+    tensor: &Stored,
+    is_scale: bool,
+    meter: &Meter,
+    window: &mut Window,
+) -> Result<(Option<String>, bool)> {
+    let Some(weight) = Weight::of_floats(tensor) else { return Ok((None, false)) };
+    let mut is_zero = !is_scale;
     for range in weight.windows() {
         meter.advance(weight.stored_bytes(range.len()))?;
-        let message = if is_cache_scale(tensor) {
+        let problem = if is_scale {
             let bad = weight.read(range, window)?.iter().find(|v| !(v.is_finite() && **v > 0.0));
             bad.map(|bad| format!("is {bad}, but must be positive and finite"))
         } else {
-            (!weight.amax(range, window)?.is_finite()).then(|| "holds NaN or Inf".to_owned())
+            let amax = weight.amax(range, window)?;
+            is_zero &= amax == 0.0;
+            (!amax.is_finite()).then(|| "holds NaN or Inf".to_owned())
         };
-        if let Some(message) = message {
-            return Ok(Some(Fault::new(FaultKind::BadValue, &tensor.name, message)));
+        if problem.is_some() {
+            return Ok((problem, false));
         }
     }
-    Ok(None)
+    Ok((None, is_zero))
 }
 
 /// Counts the bad codes in a tensor of bytes, and locates the first.

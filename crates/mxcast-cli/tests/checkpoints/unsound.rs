@@ -11,14 +11,27 @@ use crate::sandbox::{Sandbox, warns};
 
 const NONE: [&str; 0] = [];
 
-/// Converts `source`, spoils the result, and gives the faults without the source and with it.
-fn found(source: &Model, options: &str, plant: impl FnOnce(&mut Model)) -> [Vec<String>; 2] {
+/// Converts `source`, spoils the result, and saves that as `bad`.
+fn spoiled(source: &Model, options: &str, plant: impl FnOnce(&mut Model)) -> Sandbox {
     let sandbox = Sandbox::with(source, 1);
     sandbox.text(&format!("convert src dst {options}"));
     let mut model = Model::load(&sandbox.path("dst"));
     plant(&mut model);
     model.save(&sandbox.path("bad"), 2);
+    sandbox
+}
+
+/// The faults of a spoiled checkpoint, without the source and with it.
+fn found(source: &Model, options: &str, plant: impl FnOnce(&mut Model)) -> [Vec<String>; 2] {
+    let sandbox = spoiled(source, options, plant);
     ["check bad", "check bad --against src"].map(|arguments| faults(&sandbox, arguments))
+}
+
+/// Gives a model a second layer, with those tensors of the first whose names `keep` accepts.
+fn with_second_layer(mut model: Model, keep: impl Fn(&str) -> bool) -> Model {
+    let own = model.tensors.clone().into_iter().filter(|(name, _)| keep(name));
+    model.tensors.extend(own.map(|(name, tensor)| (name.replace("layers.0", "layers.1"), tensor)));
+    model
 }
 
 fn scalar(value: f32) -> Tensor {
@@ -176,4 +189,98 @@ fn a_kept_module_that_is_listed_only_under_its_stored_name() {
         });
         assert_eq!(faults, [format!("ignore_list {fault}")]);
     }
+}
+
+#[test]
+fn a_hole_in_the_scales() {
+    for format in FORMATS {
+        let sandbox = spoiled(&Model::llama(), &format!("--format {format}"), |model| {
+            let scales = &mut model.at("mlp.down_proj.weight_scale").bytes;
+            let half = scales.len() / 2;
+            scales[half..].fill(0);
+        });
+        assert!(
+            warns(&sandbox.json("check bad"), "weight_scale has zeros from row 32"),
+            "{format}"
+        );
+        assert_eq!(faults(&sandbox, "check bad --against src"), ["mismatch mlp.down_proj"]);
+    }
+}
+
+#[test]
+fn the_weights_of_dead_neurons_are_no_fault() {
+    for tiny in [-0.0, 1e-8, 1e-20, 1.2e-37, 3e-39] {
+        let mut source = Model::llama();
+        let weight = source.at("mlp.down_proj.weight");
+        (2048..6144).for_each(|index| weight.set(index, tiny * [1.0, -2.0, 3.0][index % 3]));
+        for options in ["", "--four-over-six", "--format mxfp4", "--format mxfp8"] {
+            let sandbox = spoiled(&source, options, |_| {});
+            assert_eq!(faults(&sandbox, "check bad --against src"), NONE, "{tiny} {options}");
+            let is_doubted = warns(&sandbox.json("check bad"), "zeros");
+            assert!(!is_doubted || (tiny > 0.0 && tiny < 1e-35), "{tiny} {options}");
+        }
+    }
+}
+
+#[test]
+fn zeros_in_every_layer_or_a_table_of_tokens() {
+    let mut source = Model::llama();
+    source.add("lm_head.weight", &[100, 64]);
+    let zeroed = |part: &str| {
+        let plant = |model: &mut Model| {
+            let tensors = model.tensors.iter_mut().filter(|(name, _)| name.contains(part));
+            tensors.for_each(|(_, tensor)| tensor.bytes.fill(0));
+        };
+        spoiled(&source, "--format mxfp4", plant).json("check bad")
+    };
+    assert!(warns(&zeroed("layers"), "every quantized layer is all zeros"));
+    assert!(warns(&zeroed("lm_head"), "lm_head.weight is all zeros"));
+    assert!(warns(&zeroed("embed_tokens"), "embed_tokens.weight is all zeros"));
+    assert_eq!(zeroed("bias")["warnings"], json!([]));
+}
+
+#[test]
+fn a_router_without_experts() {
+    for mixture in pair("qwen3_moe", 64, 32, false) {
+        let source = with_second_layer(mixture.clone(), |_| true);
+        for options in ["", "--ignore experts"] {
+            let [faults, _] = found(&source, options, |model| {
+                model.tensors.retain(|name, _| !name.starts_with(&layer("mlp.experts")));
+            });
+            assert_eq!(faults, ["missing mlp.experts"]);
+        }
+        // A dense layer has no router, or a projection with a router's name.
+        let mut dense = with_second_layer(mixture, |name| !name.contains("mlp"));
+        dense.add_all("model.layers.1.mlp.", &["up", "down"], &[64, 64]);
+        assert_eq!(found(&dense, "", |_| {}), [NONE; 2]);
+        dense.add("model.layers.1.mlp.gate.weight", &[64, 64]);
+        assert_eq!(found(&dense, "", |_| {}), [NONE; 2]);
+    }
+}
+
+#[test]
+fn layers_may_differ_in_their_experts_if_the_config_has_no_count() {
+    let [mixture, _] = pair("qwen3_moe", 64, 32, false);
+    let source = with_second_layer(mixture, |name| !name.contains("experts.1"));
+    let verdict = spoiled(&source, "", |_| {}).json("check bad");
+    assert!(warns(&verdict, "layers.1.mlp.experts has 1 experts and another layer 2"));
+}
+
+#[test]
+fn a_learned_vector_is_no_scale_of_the_cache() {
+    let mut source = Model::llama();
+    source.add(&layer("self_attn.q_scale"), &[64]);
+    assert_eq!(found(&source, "", |_| {}), [NONE; 2]);
+    let [faults, _] = found(&source, "", |model| {
+        model.tensors.insert(layer("self_attn.k_scale"), scalar(-1.0));
+    });
+    assert_eq!(faults, ["bad_value self_attn.k_scale"]);
+}
+
+#[test]
+fn a_convolution_is_no_stack_of_experts() {
+    let mut source = Model::llama();
+    source.add(&layer("moe_norm.conv.weight"), &[32, 32, 16]);
+    let plant = |m: &mut Model| m.config["quantization_config"]["ignore"] = json!(["lm_head"]);
+    assert_eq!(found(&source, "", plant), [NONE; 2]);
 }
