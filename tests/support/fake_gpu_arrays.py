@@ -50,6 +50,15 @@ class FakeGpu(Framework):
         with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", like.ordinal), STREAM):
             function(*map(export, (*inputs, *outputs)))
 
+    def device(self, tensor):
+        return f"cuda:{tensor.ordinal}"
+
+    def move(self, tensor, device, non_blocking):
+        return on_gpu(tensor.copy(), int(device.removeprefix("cuda:")))
+
+    def to_numpy(self, tensor):
+        return np.asarray(tensor)
+
 
 FRAMEWORKS[GpuArray] = FakeGpu()
 
