@@ -6,8 +6,8 @@
 
 Each time is the median over replays of a CUDA graph. Its calls run back to back, and read 256 MiB
 of distinct weights and one bf16 x, which stays in the L2. Every result is first checked against the
-dequantized weights. With experts, a token makes 8 rows, already sorted, and the baseline is
-`torch._grouped_mm`. Humming is `pip install humming-kernels==0.1.21.post1`.
+dequantized weights, and the GPU then rests. With experts, a token makes 8 rows, already sorted, and
+the baseline is `torch._grouped_mm`. Humming is `pip install humming-kernels==0.1.21.post1`.
 """
 
 import argparse

@@ -20,8 +20,8 @@ from .contenders import LIBRARIES, Batch, Call, bytes_per_weight, cast
 WORKING_SET_BYTES = 256 << 20
 #: The largest error, as a share of the largest result. Partial sums in bf16 stay within it.
 TOLERANCE = 2**-6
-#: Large products, the check's among them, take the GPU to its power limit, and its clock stays low
-#: for a while. Each cell waits this long first, so that it pays for its own power alone.
+#: Large products, the check's among them, leave the GPU slower for a while, likely through its
+#: power limit. Each cell waits this long first, so that it does not pay for the one before.
 REST_SECONDS = 0.1
 
 
