@@ -101,11 +101,13 @@ class PyTorch(Framework):
         inputs: Sequence[Any],
         outputs: Sequence[Array],
     ) -> None:
-        arguments = tuple(inputs) + tuple(outputs)  # Unpacking both would go through a list.
         try:
-            function(*(map(_export, arguments) if _UNEXPORTABLE else arguments))
+            if _UNEXPORTABLE:
+                function(*map(_export, (*inputs, *outputs)))
+            else:
+                function(*inputs, *outputs)
         except (BufferError, RuntimeError):
-            for each in arguments:
+            for each in (*inputs, *outputs):
                 if isinstance(each, torch.Tensor):
                     _check_dense(each)
             raise
