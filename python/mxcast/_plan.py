@@ -1,6 +1,7 @@
 """Everything about a call that its options and the input's shape decide, worked out once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -22,7 +23,8 @@ class Layout(NamedTuple):
     grouping: Grouping
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """A native function, and the results that it needs allocated."""
 
     function: Callable[..., None]

@@ -79,9 +79,10 @@ def quantize(
             return _quantize_across_ranks(x, format, process_group, tensors, options)
         framework = framework_of(x, "x")
     signature, groups, grouping = framework.signature(x), NO_GROUPS, NO_GROUPING
+    members = rows = columns = None
     if group_sizes is not None or group_columns is not None:
         groups = divide(framework, x, signature[0], group_sizes, group_columns)
-        grouping = groups.grouping
+        (members, rows, columns), grouping = groups, groups.grouping
     try:
         plan = make_plan("quantize", framework, signature, grouping, False, format, **options)
     except TypeError:
@@ -94,7 +95,7 @@ def quantize(
         columnwise_amax = _amax(columnwise_amax, "columnwise_amax")
     if rng is not None:
         rng = _rng_state(rng)
-    inputs = (x, None, groups[0], groups[1], groups[2], amax, columnwise_amax, rng, noop)
+    inputs = (x, None, members, rows, columns, amax, columnwise_amax, rng, noop)
 
     if out is None:
         if noop is not None:

@@ -302,7 +302,7 @@ def assemble(
 ) -> Quantized:
     """A `Quantized` of parts that are known to agree."""
     q = object.__new__(Quantized)
-    q._layout, q._buffers, q._groups, q._wrapped = layout, buffers, groups, wrapped
+    q._layout, q._buffers, q._groups, q._wrapped = layout, tuple(buffers), groups, wrapped
     return q
 
 

@@ -101,13 +101,11 @@ class PyTorch(Framework):
         inputs: Sequence[Any],
         outputs: Sequence[Array],
     ) -> None:
+        arguments = tuple(inputs) + tuple(outputs)  # Unpacking both would go through a list.
         try:
-            if _UNEXPORTABLE:
-                function(*map(_export, (*inputs, *outputs)))
-            else:
-                function(*inputs, *outputs)
+            function(*(map(_export, arguments) if _UNEXPORTABLE else arguments))
         except (BufferError, RuntimeError):
-            for each in (*inputs, *outputs):
+            for each in arguments:
                 if isinstance(each, torch.Tensor):
                     _check_dense(each)
             raise
