@@ -2,4 +2,6 @@
 
 #include <stdexcept>
 
-extern "C" [[noreturn]] void mxcast_throw(const char *message) { throw std::runtime_error(message); }
+extern "C" [[noreturn]] void mxcast_throw(const char *message) {
+  throw std::runtime_error(message);
+}

@@ -23,7 +23,9 @@ bool initialised, forked;
 thread_local unsigned long calls;
 thread_local std::vector<Device*> contexts;
 
-int number(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+int number(const char* name, int otherwise) {
+  return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
 
 bool exists(int device) { return device >= 0 && size_t(device) < devices.size(); }
 
@@ -75,7 +77,8 @@ CUresult cuInit(unsigned) {
   if (initialised) return CUDA_SUCCESS;
   record("init");
   const char* list = getenv("FAKE_CUDA_DEVICES") ? getenv("FAKE_CUDA_DEVICES") : "90";
-  for (int sm, length; sscanf(list, "%d%n", &sm, &length) == 1; list += length + (list[length] == ','))
+  for (int sm, length; sscanf(list, "%d%n", &sm, &length) == 1;
+       list += length + (list[length] == ','))
     devices.push_back({sm});
   if (devices.empty()) return CUDA_ERROR_NO_DEVICE;
   pthread_atfork(nullptr, nullptr, [] {

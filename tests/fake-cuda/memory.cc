@@ -22,7 +22,9 @@ constexpr char kPoison = '\xCD';
 // Beyond this, filling an allocation with poison takes too long.
 constexpr size_t kMostPoisoned = 256 << 20;
 
-size_t round_up(size_t bytes, size_t multiple) { return (bytes + multiple - 1) / multiple * multiple; }
+size_t round_up(size_t bytes, size_t multiple) {
+  return (bytes + multiple - 1) / multiple * multiple;
+}
 
 struct Allocation {
   Kind kind;
@@ -53,7 +55,8 @@ CUresult allocate(char** out, size_t bytes, Kind kind) {
   memset(first, kPoison, std::min(usable, kMostPoisoned));
   memset(guard - page, kPoison, page);
   char* begin = *out = guard - round_up(bytes, kAlignment);
-  allocations[begin].reset(new Allocation{kind, current_device(), first - page, begin, begin + bytes, guard});
+  allocations[begin].reset(
+      new Allocation{kind, current_device(), first - page, begin, begin + bytes, guard});
   record("allocate device=%d bytes=%zu", current_device(), bytes);
   return CUDA_SUCCESS;
 }
@@ -74,7 +77,9 @@ const Allocation* find(char* address) {
 extern "C" {
 
 CUresult cuMemAlloc_v2(char** out, size_t bytes) { return allocate_now(out, bytes, Kind::kDevice); }
-CUresult cuMemAllocHost_v2(char** out, size_t bytes) { return allocate_now(out, bytes, Kind::kPinned); }
+CUresult cuMemAllocHost_v2(char** out, size_t bytes) {
+  return allocate_now(out, bytes, Kind::kPinned);
+}
 
 CUresult cuMemAllocManaged(char** out, size_t bytes, unsigned) {
   return allocate_now(out, bytes, Kind::kManaged);
@@ -123,14 +128,17 @@ CUresult cuMemsetD8_v2(void* to, unsigned char value, size_t bytes) {
   return memset(to, value, bytes), CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttributes(unsigned count, const int* attributes, int** values, char* address) {
+CUresult cuPointerGetAttributes(unsigned count, const int* attributes, int** values,
+                                char* address) {
   ENTER();
   enum { kMemoryType = 2, kIsManaged = 8, kOrdinal = 9 };
   enum { kNoType, kHostType, kDeviceType };
   const Allocation* found = find(address);
   for (unsigned i = 0; i < count; ++i) {
     switch (attributes[i]) {
-      case kMemoryType: *values[i] = !found ? kNoType : found->kind == Kind::kPinned ? kHostType : kDeviceType; break;
+      case kMemoryType:
+        *values[i] = !found ? kNoType : found->kind == Kind::kPinned ? kHostType : kDeviceType;
+        break;
       case kIsManaged: *values[i] = found && found->kind == Kind::kManaged; break;
       case kOrdinal: *values[i] = found ? found->device : -2; break;
       default: return CUDA_ERROR_INVALID_VALUE;

@@ -24,13 +24,16 @@ struct Module {
   const simt::Kernel* emulated = nullptr;
   size_t shared_bytes = 0, most_dynamic_shared_bytes = 0;
 
-  bool runs_on(int device) const { return sm < 0 ? -sm <= device_sm(device) : sm == device_sm(device); }
+  bool runs_on(int device) const {
+    return sm < 0 ? -sm <= device_sm(device) : sm == device_sm(device);
+  }
 
   void run(unsigned blocks, unsigned threads, const void* argument, unsigned flag) const {
     void* shared_memory = nullptr;
     emulated->touch_shared_memory();
     dlinfo(object, RTLD_DI_TLS_DATA, &shared_memory);
-    bool released = simt::run_grid(*emulated, blocks, threads, argument, flag, shared_memory, shared_bytes);
+    bool released =
+        simt::run_grid(*emulated, blocks, threads, argument, flag, shared_memory, shared_bytes);
     record("ran released=%d", released);
   }
 };
@@ -78,7 +81,8 @@ bool load(Module& module, const char* image) {
 
 extern "C" {
 
-CUresult cuLibraryLoadData(Module** out, const char* image, void*, void*, unsigned, void*, void*, unsigned) {
+CUresult cuLibraryLoadData(Module** out, const char* image, void*, void*, unsigned, void*, void*,
+                           unsigned) {
   ENTER();
   if (CUresult status = check_unsafe_call()) return status;
   Module module;
@@ -105,7 +109,8 @@ CUresult cuTensorMapEncodeTiled() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult cuKernelGetFunction(Module** function, Module* kernel) {
   ENTER_CONTEXT();
-  return *function = kernel, kernel->runs_on(current_device()) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
+  return *function = kernel,
+         kernel->runs_on(current_device()) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
 CUresult cuLaunchKernelEx(const LaunchConfig* config, Module* kernel, char** parameters, void**) {
@@ -115,11 +120,14 @@ CUresult cuLaunchKernelEx(const LaunchConfig* config, Module* kernel, char** par
   unsigned blocks = config->grid.x, threads = config->block.x;
   bool dependent = config->attribute_count > 0 && config->attributes[0] == kDependentLaunch;
   if (!kernel->runs_on(device)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-  if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
-  if (config->dynamic_shared_bytes > kernel->most_dynamic_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+  if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (config->dynamic_shared_bytes > kernel->most_dynamic_shared_bytes)
+    return CUDA_ERROR_INVALID_VALUE;
   if (dependent && device_sm(device) < 90) return CUDA_ERROR_NOT_SUPPORTED;
   record("launch device=%d code=%s_%d stream=%zu dependent=%d blocks=%u threads=%u", device,
-         kernel->sm < 0 ? "compute" : "sm", abs(kernel->sm), size_t(config->stream), dependent, blocks, threads);
+         kernel->sm < 0 ? "compute" : "sm", abs(kernel->sm), size_t(config->stream), dependent,
+         blocks, threads);
   if (!kernel->emulated) return CUDA_SUCCESS;
 
   struct alignas(64) Line {

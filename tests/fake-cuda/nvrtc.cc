@@ -21,7 +21,8 @@ constexpr char kFlags[] =
     " -std=c++17 -O1 -w -pipe -march=native -ffp-contract=off -fno-strict-aliasing -fno-math-errno"
     " -fno-exceptions -fno-rtti -fno-asynchronous-unwind-tables -fvisibility-inlines-hidden"
     " -fno-gnu-unique -fsanitize=alignment,bounds -fno-sanitize-recover=all -fmax-errors=5"
-    " -shared -fPIC -fno-semantic-interposition -nostdinc -nostdlib -I. -I'" SOURCE_FOLDER "'"
+    " -shared -fPIC -fno-semantic-interposition -nostdinc -nostdlib -I. -I'" SOURCE_FOLDER
+    "'"
     " -include prelude.h";
 
 struct Program {
@@ -100,8 +101,8 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
     std::ofstream(fs::path(folder) / name) << text;
   }
   std::string command = "cd '" + folder + "' && " + variable("CXX", "g++") + kFlags +
-                        " -DSIMT_SM=" + std::to_string(sm) + " " + variable("FAKE_NVRTC_FLAGS", "") +
-                        " -x c++ " + program->name +
+                        " -DSIMT_SM=" + std::to_string(sm) + " " +
+                        variable("FAKE_NVRTC_FLAGS", "") + " -x c++ " + program->name +
                         " -x none '" BUILD_FOLDER "/libcuda.so.1' -o kernel.so >log 2>&1";
   int status = system(command.c_str());
   program->log = read(folder + "/log") + '\0';

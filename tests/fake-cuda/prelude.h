@@ -12,15 +12,16 @@
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// All fibers run on one host thread. The driver finds this memory as the module's thread-local block.
+// All fibers run on one host thread. The driver finds this memory as the module's thread-local
+// block.
 #define __shared__ thread_local
 
 using size_t = decltype(sizeof 0);
 
-#define SIMT_VECTORS(name, T)                                                 \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                          \
-  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };                    \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                  \
+#define SIMT_VECTORS(name, T)                                \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };         \
+  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };   \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 SIMT_VECTORS(int, int)
 SIMT_VECTORS(uint, unsigned)
@@ -124,11 +125,13 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int width
   unsigned lane = simt::lane(), source = lane ^ (bits & 31);
   return simt::read_lane(mask, value, source / width <= lane / width ? source : lane, line);
 }
-template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32, SIMT_LINE) {
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32, SIMT_LINE) {
   unsigned lane = simt::lane();
   return simt::read_lane(mask, value, lane % width >= by ? lane - by : lane, line);
 }
-template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by, int width = 32, SIMT_LINE) {
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned by, int width = 32, SIMT_LINE) {
   unsigned lane = simt::lane();
   return simt::read_lane(mask, value, lane % width + by < width ? lane + by : lane, line);
 }
@@ -139,7 +142,9 @@ inline unsigned __ballot_sync(unsigned mask, int vote, SIMT_LINE) {
   for (int lane = 0; lane < 32; ++lane) ballot |= votes[lane] << lane;
   return ballot;
 }
-inline int __any_sync(unsigned mask, int vote, SIMT_LINE) { return __ballot_sync(mask, vote, line) != 0; }
+inline int __any_sync(unsigned mask, int vote, SIMT_LINE) {
+  return __ballot_sync(mask, vote, line) != 0;
+}
 inline int __all_sync(unsigned mask, int vote, SIMT_LINE) { return !__any_sync(mask, !vote, line); }
 
 template <class T> T __reduce_max_sync(unsigned mask, T value, SIMT_LINE) {
@@ -164,11 +169,16 @@ constexpr Kernel describe(void (*)(Argument, Flag...), const char* name) {
   auto run_thread = [](const void* argument, unsigned flag) {
     function(*static_cast<const Argument*>(argument), Flag(flag)...);
   };
-  return {name, SIMT_SM, sizeof(Argument), sizeof...(Flag) > 0, run_thread, [] { shared_memory_anchor = 0; }};
+  return {name,
+          SIMT_SM,
+          sizeof(Argument),
+          sizeof...(Flag) > 0,
+          run_thread,
+          [] { shared_memory_anchor = 0; }};
 }
 
 }  // namespace simt
 
-#define SIMT_EXPORT(function)                                                \
+#define SIMT_EXPORT(function)                                                        \
   extern "C" __attribute__((visibility("default"))) const simt::Kernel simt_kernel = \
       simt::describe<function>(function, #function);

@@ -23,7 +23,8 @@ static float magnitude_of(u32 code, int fraction_bits, int bias) {
   return float(__builtin_ldexp(steps, (field ? field : 1) - bias - fraction_bits));
 }
 
-template <int WIDTH, int FRACTION_BITS, int BIAS, u32 LIMIT> u32 convert(float first, float second) {
+template <int WIDTH, int FRACTION_BITS, int BIAS, u32 LIMIT>
+u32 convert(float first, float second) {
   auto one = [](float value) -> u32 {
     if (value != value) return (1u << (WIDTH - 1)) - 1;
     return nearest(value, FRACTION_BITS, BIAS, LIMIT) | bits(value) >> 31 << (WIDTH - 1);
@@ -94,7 +95,8 @@ inline Product multiply_wide(u32 a, u32 b) { return {a * b, u32(u64(a) * b >> 32
 inline u32 permute(u32 low, u32 high, u32 selector) {
   u32 word = __byte_perm(low, high, selector);
   for (int i = 0; i < 4; ++i) {
-    if (selector >> 4 * i & 8) word = word >> 8 * i & 0x80 ? word | 0xFF << 8 * i : word & ~(0xFF << 8 * i);
+    if (selector >> 4 * i & 8)
+      word = word >> 8 * i & 0x80 ? word | 0xFF << 8 * i : word & ~(0xFF << 8 * i);
   }
   return word;
 }
@@ -107,11 +109,13 @@ template <bool IS_F16> double half_of(u32 pair, int half) {
 
 // A float holds the product of two 16-bit floats, unless that is far below their subnormals.
 inline u32 multiply_bf16x2(u32 a, u32 b) {
-  return to_bf16x2(half_of<false>(a, 0) * half_of<false>(b, 0), half_of<false>(a, 1) * half_of<false>(b, 1));
+  return to_bf16x2(half_of<false>(a, 0) * half_of<false>(b, 0),
+                   half_of<false>(a, 1) * half_of<false>(b, 1));
 }
 
 inline u32 multiply_f16x2(u32 a, u32 b) {
-  return to_f16x2(half_of<true>(a, 0) * half_of<true>(b, 0), half_of<true>(a, 1) * half_of<true>(b, 1));
+  return to_f16x2(half_of<true>(a, 0) * half_of<true>(b, 0),
+                  half_of<true>(a, 1) * half_of<true>(b, 1));
 }
 
 inline void load_streaming(u32* words, const void* from) {
@@ -119,14 +123,17 @@ inline void load_streaming(u32* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
-template <bool IS_F16> __attribute__((noinline)) void mma(float (&sums)[4], const u32 (&a)[4], const u32* b) {
+template <bool IS_F16>
+__attribute__((noinline)) void mma(float (&sums)[4], const u32 (&a)[4], const u32* b) {
   // Each lane's two words of the rows from 0, of the rows from 8, and of the columns.
-  u64 mine[3] = {a[0] | u64(a[2]) << 32, a[1] | u64(a[3]) << 32, b[0] | u64(b[1]) << 32}, all[3][32];
+  u64 mine[3] = {a[0] | u64(a[2]) << 32, a[1] | u64(a[3]) << 32, b[0] | u64(b[1]) << 32},
+      all[3][32];
   for (int i = 0; i < 3; ++i) memcpy(all[i], simt::exchange(~0u, mine[i], __LINE__), sizeof all[i]);
   for (int i = 0; i < 4; ++i) {
     double sum = sums[i];
     for (int k = 0; k < 16; ++k) {
-      u64 left = all[i / 2][lane() / 4 * 4 + k / 4], right = all[2][(lane() % 4 * 2 + i % 2) * 4 + k / 4];
+      u64 left = all[i / 2][lane() / 4 * 4 + k / 4],
+          right = all[2][(lane() % 4 * 2 + i % 2) * 4 + k / 4];
       sum += half_of<IS_F16>(left >> k % 4 * 16, 0) * half_of<IS_F16>(right >> k % 4 * 16, 0);
     }
     sums[i] = float(sum);

@@ -21,7 +21,8 @@ namespace {
 constexpr unsigned kLanes = 32, kMaxThreads = 1024, kStackBytes = 256 << 10;
 
 enum class State { kReady, kAtExchange, kAtBarrier, kExited };
-const char* const kStateNames[] = {"is ready", "waits for its warp", "waits for its block", "has exited"};
+const char* const kStateNames[] = {"is ready", "waits for its warp", "waits for its block",
+                                   "has exited"};
 
 // GCC's built-in jump buffer: cheap, because it leaves the signal mask alone.
 using Continuation = void* [5];
@@ -73,7 +74,9 @@ void serve_forever() {
   fibers[thread].started ? jump(fibers[thread].continuation) : start(fibers[thread]);
 }
 
-unsigned in_order(unsigned step, unsigned count) { return blockIdx.x % 2 ? count - 1 - step : step; }
+unsigned in_order(unsigned step, unsigned count) {
+  return blockIdx.x % 2 ? count - 1 - step : step;
+}
 
 // Faults unless `fiber` waits at the same place as `leader`.
 void require_together(const Fiber& leader, const Fiber& fiber) {

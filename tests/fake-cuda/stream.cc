@@ -42,7 +42,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
   return *stream = new char, CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy_v2(CUstream stream) { return delete static_cast<char*>(stream), CUDA_SUCCESS; }
+CUresult cuStreamDestroy_v2(CUstream stream) {
+  return delete static_cast<char*>(stream), CUDA_SUCCESS;
+}
 
 CUresult cuStreamSynchronize(CUstream stream) {
   ENTER_CONTEXT();
