@@ -63,6 +63,14 @@ def test_weights_mode_quantizes_only_the_weight():
     torch.testing.assert_close(products(layer, x, grad), expected)
 
 
+def test_activations_mode_quantizes_both_operands_and_no_gradient():
+    layer, x, grad = nn.Linear(64, 96), floats(32, 64), floats(32, 96, seed=1)
+    emulate_linears(layer, "mxfp8", mode="activations")
+    inputs, weight = torchao_mxfp8(x), torchao_mxfp8(layer.weight)
+    expected = F.linear(inputs, weight, layer.bias), grad @ weight, grad.T @ inputs
+    torch.testing.assert_close(products(layer, x, grad), expected)
+
+
 def test_mxfp8_training_quantizes_each_product_along_its_sum():
     layer, x, grad = nn.Linear(64, 96), floats(32, 64), floats(32, 96, seed=1)
     emulate_linears(layer, "mxfp8", mode="training")
@@ -98,7 +106,16 @@ def test_any_number_of_tokens(shape, format):
         assert 0 < error(found, expected) < 0.3
 
 
-@pytest.mark.parametrize("mode", ["weights", "training"])
+@pytest.mark.parametrize("mode", ["weights", "activations", "training"])
+def test_autocast_narrows_the_weight_after_quantizing_it(mode):
+    layer = nn.Linear(64, 96, bias=False)
+    emulate_linears(layer, "mxfp8", mode=mode)
+    with torch.autocast("cpu", torch.bfloat16):
+        used = layer(torch.eye(64)).T
+    assert torch.equal(used, torchao_mxfp8(layer.weight).bfloat16())
+
+
+@pytest.mark.parametrize("mode", ["weights", "activations", "training"])
 def test_autocast(mode):
     layer = nn.Linear(64, 96)
     emulate_linears(layer, "nvfp4", mode=mode)
@@ -141,6 +158,7 @@ def test_parameters_and_state_dicts_stay_as_they_are():
     [
         ({"format": "nvfp5"}, "nvfp5"),
         ({"format": "nvfp4", "mode": "all"}, "mode is 'all'"),
+        ({"format": "nvfp4", "filter": "all"}, "filter is 'all'"),
         ({"format": "mxfp8", "four_over_six": "mse"}, "four_over_six"),
         ({"format": "nvfp4", "filter": lambda *_: False}, "filter"),
         ({"format": "nvfp4", "mode": "training"}, "layer '1' has out_features 3"),

@@ -4,7 +4,9 @@ An eager cast needs none of this, since `mxcast.quantize` takes PyTorch's tensor
 """
 
 from ._casts import dequantize, fake_quantize, quantize, quantize_backward
-from ._linear import EmulatedLinear, emulate_linears, restore_linears
+from ._emulate import emulate_linears, restore_linears
+from ._export import export
+from ._linear import EmulatedLinear
 from ._load import load_model
 from ._pack import quantize_linears
 from ._packed import PackedLinear
@@ -17,6 +19,7 @@ __all__ = [
     "PackedLinear",
     "dequantize",
     "emulate_linears",
+    "export",
     "fake_quantize",
     "linear",
     "load_model",

@@ -1,16 +1,17 @@
-"""Linear layers that compute with quantized values, on hardware that has no such products."""
+"""The linear layer that emulates a format, and the amax that it shares with its siblings."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+import warnings
+from typing import Any
 
 import torch
-import torch.nn.functional as F
+import torch.distributed as dist
 from torch import Tensor, nn
 
-from ._casts import fake_quantize
-from ._shapes import is_fp4
+from .._frameworks import is_dtensor
+from ._fake_product import Mode, fake_linear
 
-Mode = Literal["weights", "training"]
+#: With any of these options a weight's global scale does not follow from the amax of all of it.
+_OWN_SCALE = ("amax", "global_scale", "row_scaled", "group_sizes")
 
 
 class EmulatedLinear(nn.Linear):
@@ -19,118 +20,61 @@ class EmulatedLinear(nn.Linear):
     format: str
     mode: Mode
     weight_options: dict[str, Any]
+    #: The other layers under the same global scale. In a tuple they do not become submodules.
+    _siblings: tuple[nn.Linear, ...] = ()
 
-    def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if self.mode == "weights":
-            return F.linear(x, fake_quantize(weight, self.format, **self.weight_options), bias)
-        if torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)
-            x, weight = x.to(dtype), weight.to(dtype)
-        y = _TrainingProducts.apply(x, weight, self.format, self.weight_options)
-        return y if bias is None else y + bias.to(y.dtype)
+    def forward(self, input: Tensor | None = None, *, x: Tensor | None = None) -> Tensor:
+        """`x` is another name for `input`."""
+        if (input is None) == (x is None):
+            raise TypeError("a linear layer takes one input")
+        weight = self.weight
+        options = self._options_for(weight)
+        return fake_linear(
+            x if input is None else input, weight, self.bias, self.format, self.mode, options
+        )
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}, mode={self.mode!r}"
 
-
-class _TrainingProducts(torch.autograd.Function):
-    """The three products of a linear layer, each with blocks along the dimension that it sums.
-
-    This is TransformerEngine's recipe. For NVFP4 it rounds gradients stochastically, and rotates
-    both operands of the weight's gradient.
-    """
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, format: str, options: Any) -> Tensor:
-        context.save_for_backward(x, weight)
-        context.format, context.options = format, options
-        return F.linear(fake_quantize(x, format), fake_quantize(weight, format, **options))
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), format = context.saved_tensors, context.format
-        rng = torch.randint(2**62, (2,), device=grad.device) if format == "nvfp4" else None
-        x_grad = weight_grad = None
-        if context.needs_input_grad[0]:
-            columns = fake_quantize(weight, format, columnwise=True, **context.options)
-            x_grad = fake_quantize(grad, format, rng=rng) @ columns
-        if context.needs_input_grad[1]:
-            weight_grad = _along_tokens(grad, format, rng).T @ _along_tokens(x, format, None)
-        return x_grad, weight_grad, None, None
+    def _options_for(self, weight: Tensor) -> dict[str, Any]:
+        """The keywords that cast `weight`, which is this layer's, whole."""
+        siblings = [layer for layer in self._siblings if shares_its_scale(layer)]
+        if not siblings:
+            return self.weight_options
+        amaxes = [_amax(weight), *(_amax_beside(layer, weight) for layer in siblings)]
+        return {**self.weight_options, "amax": torch.stack(amaxes).max().reshape(1)}
 
 
-def _along_tokens(x: Tensor, format: str, rng: Tensor | None) -> Tensor:
-    """An operand of the weight's gradient. The rows of zeros that it gains add nothing to that."""
-    rows = x.reshape(-1, x.shape[-1])
-    rows = F.pad(rows, (0, 0, 0, -rows.shape[0] % 16))
-    if format != "nvfp4":
-        return fake_quantize(rows, format, columnwise=True)
-    rotated = fake_quantize(rows.bfloat16(), format, columnwise=True, hadamard=True, rng=rng)
-    return rotated.to(x.dtype)
+def shares_its_scale(layer: nn.Module) -> bool:
+    """Whether a layer emulates a global scale that an engine would share among fused layers."""
+    if not isinstance(layer, EmulatedLinear) or layer.format != "nvfp4":
+        return False
+    options = [layer.weight_options.get(name) for name in _OWN_SCALE]
+    return all(option is None or option is False for option in options)
 
 
-def emulate_linears(
-    model: nn.Module,
-    format: str,
-    *,
-    mode: Mode = "weights",
-    filter: Callable[[str, nn.Linear], bool] | None = None,
-    **weight_options: Any,
-) -> list[str]:
-    """Makes the model's `nn.Linear` layers emulate `format`, in place, and returns their names.
-
-    Parameters and hooks stay as they are, and so do state dicts, tied weights and optimizers.
-    Subclasses of `nn.Linear` are left alone.
-
-    Args:
-        mode: "weights" quantizes the weights alone, with a straight-through gradient. "training"
-            quantizes weights, activations and gradients by TransformerEngine's recipe.
-        filter: Given a layer's name and the layer, says whether to change it.
-        weight_options: Keywords of `fake_quantize` for the weights. When training in NVFP4,
-            `block_2d` is True by default.
-
-    Raises:
-        TypeError, ValueError: An argument is wrong or a layer does not fit. Nothing has changed.
-    """
-    if mode not in ("weights", "training"):
-        raise ValueError(f"mode is {mode!r}: it must be 'weights' or 'training'")
-    if mode == "training" and format == "nvfp4":
-        weight_options = {"block_2d": True, **weight_options}
-    fake_quantize(torch.zeros(2, 2, device="cpu"), format, columnwise=False, **weight_options)
-
-    layers = {
-        name: layer
-        for name, layer in model.named_modules()
-        if type(layer) in (nn.Linear, EmulatedLinear) and (filter is None or filter(name, layer))
-    }
-    if not layers:
-        raise ValueError("model has no nn.Linear" + " that filter accepts" * (filter is not None))
-    for name, layer in layers.items():
-        _check_layer(name, layer, format, mode)
-    for layer in layers.values():
-        layer.__class__ = EmulatedLinear
-        layer.format, layer.mode, layer.weight_options = format, mode, dict(weight_options)
-    return list(layers)
+def _amax(weight: Tensor) -> Tensor:
+    if weight.numel() == 0:
+        return weight.new_zeros((), dtype=torch.float32)
+    low, high = weight.detach().aminmax()
+    return torch.maximum(low.abs(), high.abs()).float()
 
 
-def _check_layer(name: str, layer: nn.Linear, format: str, mode: Mode) -> None:
-    if "forward" in vars(layer):
-        raise ValueError(
-            f"layer {name!r} has had its forward replaced, as offloading does, and would go on "
-            "using that: call emulate_linears first, or leave the layer out with filter"
+def _amax_beside(sibling: nn.Linear, weight: Tensor) -> Tensor:
+    """The amax of a sibling's weight, on the device of `weight`."""
+    theirs = getattr(sibling, "weight", None)
+    if theirs is not None and type(theirs) is not nn.Parameter and is_dtensor(theirs):
+        # FSDP gathers a layer only while it runs, and may narrow it then, as it has `weight`.
+        amax = _amax(theirs.to_local()).to(weight.device)
+        for group in theirs.device_mesh.get_all_groups():
+            dist.all_reduce(amax, dist.ReduceOp.MAX, group)
+        return amax.to(weight.dtype).float()
+    shape = (sibling.out_features, sibling.in_features)
+    if theirs is None or theirs.shape != shape or (theirs.is_meta and not weight.is_meta):
+        warnings.warn(
+            "the weights of fused layers are offloaded or partitioned one by one, so the layers "
+            "cannot share NVFP4's global scale as they do in a checkpoint",
+            stacklevel=1,
         )
-    for size in ("in_features", "out_features") if mode == "training" else ("in_features",):
-        if is_fp4(format) and getattr(layer, size) % 2:
-            raise ValueError(
-                f"layer {name!r} has {size} {getattr(layer, size)}: {format} needs an even "
-                "number, so leave the layer out with filter"
-            )
-
-
-def restore_linears(model: nn.Module) -> None:
-    """Turns the model's emulating layers back into `nn.Linear`."""
-    for layer in model.modules():
-        if type(layer) is EmulatedLinear:
-            del layer.format, layer.mode, layer.weight_options
-            layer.__class__ = nn.Linear
+        return weight.new_zeros((), dtype=torch.float32)
+    return _amax(theirs).to(weight.device)
