@@ -123,41 +123,112 @@ TEST(grouped_swizzles_pad_each_member) {
       check_joined(swizzled ? there : back, scales);
     }
   }
-  const Members ragged{{40, 40}};
-  REFUSED(
-      nvte_swizzle_grouped_scaling_factors(
-          ragged.quantized(kMxfp8, n),
-          ragged.group(kMxfp8.mode, n).swizzled().set(kNVTERowwiseScaleInv, {kMxfp8.scale, {1024}}),
-          nullptr),
-      "input's kNVTEGroupedColumnwiseScaleInv", "blocks span");
 }
 
-TEST(a_grouped_swizzle_never_guesses_the_form_of_its_scales) {
-  // One tall matrix and two padded members both have 256 rows of scales.
-  const Members members{{96, 96}};
+TEST(a_grouped_swizzle_tells_the_form_of_its_scales_by_their_length) {
+  // With 65 rows, the last columnwise block of each member is ragged.
+  const Members members{{65, 65}};
   const size_t n = 64;
-  const Tensor x = members.values(n);
-  Tensor compact =
-      members.quantized(kMxfp8, n).set(kNVTEColumnwiseData, {}).set(kNVTEColumnwiseScaleInv, {});
-  const Tensor swizzled =
-      members.group(kMxfp8.mode, n).swizzled().set(kNVTERowwiseScaleInv, {kMxfp8.scale, {1024}});
-  nvte_group_quantize(x, compact, nullptr, nullptr);
-  const Buffer scales = compact.at(kNVTERowwiseScaleInv);
-  const auto swizzle = [&](Buffer scales) {
-    nvte_swizzle_grouped_scaling_factors(compact.set(kNVTERowwiseScaleInv, scales), swizzled,
-                                         nullptr);
+  const int slots[] = {kNVTERowwiseScaleInv, kNVTEColumnwiseScaleInv};
+  const std::map<int, size_t> unpadded{{slots[0], 65 * 4}, {slots[1], 3 * 128}};
+  const auto swizzle = [&](const std::map<int, Bytes> &scales) {
+    Tensor from = members.group(kMxfp8.mode, n), to = members.group(kMxfp8.mode, n).swizzled();
+    for (const auto &[slot, bytes] : scales) {
+      from.set(slot, {kMxfp8.scale, {bytes.size()}, bytes});
+      to.set(slot, {kMxfp8.scale, {1024}});
+    }
+    nvte_swizzle_grouped_scaling_factors(from, to, nullptr);
+    return to;
   };
-  REFUSED(swizzle(scales), "input's kNVTEGroupedRowwiseScaleInv has shape [1024]", "768");
-  REFUSED(swizzle({kMxfp8.scale, {2000}}), "[2000]", "768");
-  CHECK(swizzled.untouched());
-
-  swizzle(scales.as(kMxfp8.scale, {768}));
-  std::vector<Tensor> each(2);
-  for (size_t i : {0, 1}) {
-    const Tensor q = cast(rows_of(x, 96 * i, 96, n), kMxfp8, kRowwise, true);
-    each[i].set(kNVTERowwiseScaleInv, q.at(kNVTERowwiseScaleInv));
+  for (bool padded : {false, true}) {
+    std::map<int, Bytes> joined;
+    std::vector<Tensor> expected(2);
+    for (uint32_t i : {0, 1}) {
+      const Tensor x = values(65, n, i), compact = cast(x, kMxfp8);
+      for (int slot : slots) {
+        const Bytes own = slice(compact.at(slot).read(), 0, padded ? 512 : unpadded.at(slot));
+        joined[slot].insert(joined[slot].end(), own.begin(), own.end());
+        expected[i].set(slot, cast(x, kMxfp8, kBoth, true).at(slot));
+      }
+    }
+    check_joined(swizzle(joined), expected);
   }
-  check_joined(swizzled, each);
+  REFUSED(swizzle({{slots[0], Bytes(2000)}}), "kNVTEGroupedRowwiseScaleInv has shape [2000]",
+          "[1024]", "[520]");
+  REFUSED(swizzle({{slots[1], Bytes(5 * 128)}}), "kNVTEGroupedColumnwiseScaleInv", "[768]");
+}
+
+TEST(rows_to_spare_need_no_memory) {
+  const Members roomy{{128, 0, 0, 256}, 128}, exact{roomy.rows};
+  const size_t n = 160;
+  // The buffers of `exact`, in a group with the logical shape of `roomy`. Its data is labelled
+  // with that shape too, though the last rows do not exist.
+  const auto with_spare_rows = [&](const Tensor &buffers) {
+    Tensor group = roomy.group(nvte_grouped_tensor_scaling_mode(buffers), n);
+    for (const auto &[param, bytes] : buffers.contents()) {
+      const Buffer &buffer = buffers.at(param);
+      group.set(param, param <= kNVTEColumnwiseData ? buffer.as(buffer.dtype, {512, n}) : buffer);
+    }
+    return group;
+  };
+  const auto results = [&](auto as_passed) {
+    const Tensor q = exact.quantized(kMxfp8, n), y = exact.unquantized(n), dbias = exact.dbias(n);
+    const Tensor x = as_passed(exact.values(n)), grad = as_passed(exact.values(n, 2));
+    const Tensor output = as_passed(q), decoded = as_passed(y);
+    const Tensor workspace = with_workspace(
+        [&](auto &w) { nvte_group_quantize_dbias_drelu(grad, x, output, dbias, w, nullptr); });
+    nvte_group_dequantize(output, decoded, nullptr);
+    return std::vector{q.contents(), y.contents(), dbias.contents()};
+  };
+  CHECK(results(with_spare_rows) == results([](const Tensor &same) { return same; }));
+
+  if (on_host()) {
+    const Tensor q = exact.quantized(kMxfp8, n).set(kNVTERowwiseScaleInv, {kMxfp8.scale, {2048}});
+    REFUSED(nvte_group_quantize(exact.values(n), q, nullptr, nullptr),
+            "output's kNVTEGroupedRowwiseScaleInv has shape [2048]");
+    CHECK(q.untouched());
+  }
+}
+
+TEST(grouped_hadamard_calls_equal_their_members) {
+  const Members members{{128, 0, 256}};
+  const size_t n = 48, *const splits = members.rows.data();
+  const Tensor x = values(384, n), matrix(bfloats({16, 16}, hadamard_entries(kHadamardMask)));
+  const auto with_amaxes = [](Tensor q, size_t count) {
+    q.set(kNVTEAmax, floats(Floats(count, 9)));
+    return q.set(kNVTEColumnwiseAmax, floats(Floats(count, 9)));
+  };
+  std::vector<Tensor> alone, split, transposed;
+  for (size_t i = 0; i < members.count(); ++i) {
+    const size_t m = members.rows[i];
+    const Tensor member = rows_of(x, members.first(i), m, n);
+    alone.push_back(with_amaxes(quantized(kNvfp4, m, n), 1));
+    nvte_hadamard_transform_amax(member, alone[i], 0, kHadamardMask, nullptr);
+    nvte_quantize_with_hadamard_transform(member, alone[i], matrix, nullptr, nullptr);
+    // The outputs of an empty member are left unset.
+    split.push_back(m ? with_amaxes(quantized(kNvfp4, m, n), 1) : Tensor());
+    transposed.push_back(m ? quantized(kNvfp4, n, m, kRowwise) : Tensor());
+    transposed[i].set(kNVTEAmax, alone[i].at(kNVTEColumnwiseAmax));
+  }
+
+  NVTETensor outputs[] = {split[0], split[1], split[2]};
+  nvte_group_hadamard_transform_amax(x, outputs, splits, 3, 0, kHadamardMask, nullptr);
+  nvte_group_hadamard_transform_cast_fusion(x, outputs, matrix, splits, 3, nullptr, nullptr,
+                                            nullptr);
+  NVTETensor copies[] = {transposed[0], transposed[1], transposed[2]};
+  nvte_group_hadamard_transform_cast_fusion_columnwise(x, copies, matrix, splits, 3, nullptr,
+                                                       nullptr);
+  for (size_t i : {0, 2}) {
+    CHECK(split[i].contents() == alone[i].contents());
+    CHECK(transposed[i].data().read() == alone[i].at(kNVTEColumnwiseData).read());
+    CHECK(transposed[i].at(kNVTERowwiseScaleInv).read() ==
+          alone[i].at(kNVTEColumnwiseScaleInv).read());
+  }
+
+  const Tensor all = members.values(n), q = with_amaxes(members.quantized(kNvfp4, n), 3);
+  nvte_group_hadamard_transform_amax_graph_safe(all, q, 0, kHadamardMask, nullptr);
+  nvte_group_hadamard_transform_cast_fusion_graph_safe(all, q, matrix, nullptr, nullptr, nullptr);
+  check_joined(q, alone);
 }
 
 TEST(grouped_amaxes) {

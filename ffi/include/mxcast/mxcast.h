@@ -52,8 +52,8 @@ mxcast_status mxcast_group_backward(const char *activation, NVTEGroupedTensor gr
                                     NVTEQuantizationConfig config, cudaStream_t stream);
 
 /* out = x w^T + bias, for an x of [..., K], a quantized w of [N, K] and an out of [..., N]. The
- * rowwise copy of w is read in place, and compact scales need no padding. x is quantized too, or has
- * the type of out and bias: bfloat16, float16 or, on the CPU, float32. bias is [N], or null. */
+ * rowwise copy of w is read in place, and compact scales need no padding. x is quantized too, or
+ * has the type of out and bias: bfloat16, float16 or, on the CPU, float32. bias is [N], or null. */
 mxcast_status mxcast_linear(NVTETensor x, NVTETensor w, NVTETensor bias, NVTETensor out,
                             cudaStream_t stream);
 

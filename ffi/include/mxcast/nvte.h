@@ -223,12 +223,27 @@ void nvte_group_nvfp4_quantize_with_amax(NVTETensor input, NVTETensor *outputs,
                                          const size_t *splits, size_t count,
                                          NVTEQuantizationConfig config, cudaStream_t stream);
 
+/* The Hadamard calls for such splits, each a multiple of 16. The workspace is unused. */
+void nvte_group_hadamard_transform_amax(NVTETensor input, NVTETensor *outputs, const size_t *splits,
+                                        size_t count, int mask, int transposed_mask,
+                                        cudaStream_t stream);
+void nvte_group_hadamard_transform_cast_fusion(NVTETensor input, NVTETensor *outputs,
+                                               NVTETensor hadamard_matrix, const size_t *splits,
+                                               size_t count, NVTEQuantizationConfig config,
+                                               NVTETensor workspace, cudaStream_t stream);
+void nvte_group_hadamard_transform_cast_fusion_columnwise(NVTETensor input, NVTETensor *outputs,
+                                                          NVTETensor hadamard_matrix,
+                                                          const size_t *splits, size_t count,
+                                                          NVTEQuantizationConfig config,
+                                                          cudaStream_t stream);
+
 /* ---- Grouped tensors ---- */
 
 /* A group is count matrices that lie back to back. Its logical shape is [all rows, N] if they have
  * one width, [M, all columns] if only their widths vary, and [1, all elements] otherwise. Sizes
  * that vary are multiples of 128, and live beside the data: the host does not read those on a
- * GPU. */
+ * GPU. The logical shape may have rows to spare after the last member, and no call touches those.
+ * If the scales have room for fewer rows, the group ends there. */
 NVTEGroupedTensor nvte_create_grouped_tensor(NVTEScalingMode mode, size_t count,
                                              NVTEShape logical_shape);
 void nvte_destroy_grouped_tensor(NVTEGroupedTensor tensor);
@@ -292,6 +307,15 @@ void nvte_group_compute_amax_with_config(NVTEGroupedTensor input, NVTEGroupedTen
                                          NVTEQuantizationConfig config, cudaStream_t stream);
 void nvte_group_amax_graph_safe(NVTEGroupedTensor input, NVTEGroupedTensor output,
                                 cudaStream_t stream);
+
+/* nvte_hadamard_transform_amax and nvte_quantize_with_hadamard_transform, for every member at once.
+ * The workspace is unused. */
+void nvte_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
+                                                   NVTEGroupedTensor output, int mask,
+                                                   int transposed_mask, cudaStream_t stream);
+void nvte_group_hadamard_transform_cast_fusion_graph_safe(
+    NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor hadamard_matrix,
+    NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
 
 /* offsets[i] = stride * (sizes[0] + ... + sizes[i - 1]), for i from 0 to count. */
 void nvte_splits_to_offsets(const int64_t *sizes, int64_t *offsets, size_t count, int64_t stride,

@@ -192,6 +192,15 @@ mxcast_status mxcast_group_nvfp4_quantize_with_amax(NVTETensor input, NVTETensor
                                                     const size_t *splits, size_t count,
                                                     NVTEQuantizationConfig config,
                                                     cudaStream_t stream);
+mxcast_status mxcast_group_hadamard_transform_amax(NVTETensor input, NVTETensor *outputs,
+                                                   const size_t *splits, size_t count, int mask,
+                                                   int transposed_mask, cudaStream_t stream);
+mxcast_status mxcast_group_hadamard_transform_cast_fusion(
+    NVTETensor input, NVTETensor *outputs, NVTETensor hadamard_matrix, const size_t *splits,
+    size_t count, NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
+mxcast_status mxcast_group_hadamard_transform_cast_fusion_columnwise(
+    NVTETensor input, NVTETensor *outputs, NVTETensor hadamard_matrix, const size_t *splits,
+    size_t count, NVTEQuantizationConfig config, cudaStream_t stream);
 
 /* ---- Grouped tensors ---- */
 
@@ -261,6 +270,13 @@ mxcast_status mxcast_group_compute_amax_with_config(NVTEGroupedTensor input,
                                                     cudaStream_t stream);
 mxcast_status mxcast_group_amax_graph_safe(NVTEGroupedTensor input, NVTEGroupedTensor output,
                                            cudaStream_t stream);
+mxcast_status mxcast_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
+                                                              NVTEGroupedTensor output, int mask,
+                                                              int transposed_mask,
+                                                              cudaStream_t stream);
+mxcast_status mxcast_group_hadamard_transform_cast_fusion_graph_safe(
+    NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor hadamard_matrix,
+    NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
 mxcast_status mxcast_splits_to_offsets(const int64_t *sizes, int64_t *offsets, size_t count,
                                        int64_t stride, cudaStream_t stream);
 mxcast_status mxcast_splits_to_offsets_2d(NVTETensor first_dims, NVTETensor last_dims,

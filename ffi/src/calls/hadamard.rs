@@ -5,24 +5,39 @@ use std::ffi::c_int;
 
 use mxcast::{Hadamard, Result};
 
-use crate::handles::{ConfigHandle, TensorHandle};
+use super::split_pairs;
+use crate::handles::{ConfigHandle, GroupHandle, TensorHandle};
 use crate::translate::{Cast, FindAmax, Memory, Operand, Roles, run};
 use crate::types::{Mode, RawStream};
 
-fn rotate_and_cast(
-    input: TensorHandle,
+/// The pass that finds the amax of the values, and that of their transform.
+fn amaxes(transposed_mask: c_int) -> FindAmax {
+    FindAmax { hadamard: Some(transposed_mask as u16), ..FindAmax::default() }
+}
+
+/// The cast whose columnwise copy is transformed.
+fn rotated(
+    input: Operand,
     output: Operand,
+    matrix: TensorHandle,
+    config: ConfigHandle,
+) -> Result<Cast> {
+    if output.parts.mode != Mode::NVFP4 {
+        return Err(output.parts.mode.refuse(output.name, "the Hadamard transform is for NVFP4"));
+    }
+    Ok(*Cast::new(input, output).config(config)?.hadamard_matrix(matrix.named("hadamard_matrix")?))
+}
+
+/// Casts each member that has rows. The output of an empty one need not be set up.
+fn rotate_members(
+    pairs: impl IntoIterator<Item = (Operand, Operand)>,
     matrix: TensorHandle,
     config: ConfigHandle,
     stream: RawStream,
 ) -> Result<()> {
-    if output.parts.mode != Mode::NVFP4 {
-        return Err(output.parts.mode.refuse(output.name, "the Hadamard transform is for NVFP4"));
-    }
-    Cast::new(input.named("input")?, output)
-        .config(config)?
-        .hadamard_matrix(matrix.named("hadamard_matrix")?)
-        .run(stream)
+    let pairs = pairs.into_iter().filter(|(member, _)| member.matrix().0 > 0);
+    let casts = pairs.map(|(member, output)| rotated(member, output, matrix, config));
+    Cast::run_all(&casts.collect::<Result<Vec<_>>>()?, stream)
 }
 
 c_functions! {
@@ -48,8 +63,7 @@ c_functions! {
         transposed_mask: c_int,
         stream: RawStream,
     ) {
-        let pass = FindAmax { hadamard: Some(transposed_mask as u16), ..FindAmax::default() };
-        pass.run(input.named("input")?, output.named("output")?, stream)
+        amaxes(transposed_mask).run(input.named("input")?, output.named("output")?, stream)
     }
 
     fn nvte_quantize_with_hadamard_transform | mxcast_quantize_with_hadamard_transform(
@@ -59,7 +73,7 @@ c_functions! {
         config: ConfigHandle,
         stream: RawStream,
     ) {
-        rotate_and_cast(input, output.named("output")?, matrix, config, stream)
+        rotated(input.named("input")?, output.named("output")?, matrix, config)?.run(stream)
     }
 
     fn nvte_hadamard_transform_cast_fusion_columnwise | mxcast_hadamard_transform_cast_fusion_columnwise(
@@ -69,6 +83,75 @@ c_functions! {
         config: ConfigHandle,
         stream: RawStream,
     ) {
-        rotate_and_cast(input, output.named("output")?.transposed(), matrix, config, stream)
+        let (input, output) = (input.named("input")?, output.named("output")?);
+        rotated(input, output.transposed(), matrix, config)?.run(stream)
+    }
+
+    fn nvte_group_hadamard_transform_amax | mxcast_group_hadamard_transform_amax(
+        input: TensorHandle,
+        outputs: *const TensorHandle,
+        splits: *const usize,
+        count: usize,
+        _mask: c_int,
+        transposed_mask: c_int,
+        stream: RawStream,
+    ) {
+        // SAFETY: the caller's arrays have `count` elements.
+        let pairs = unsafe { split_pairs(input, outputs, splits, count)? };
+        amaxes(transposed_mask).run_all(&pairs, stream)
+    }
+
+    fn nvte_group_hadamard_transform_amax_graph_safe
+        | mxcast_group_hadamard_transform_amax_graph_safe(
+        input: GroupHandle,
+        output: GroupHandle,
+        _mask: c_int,
+        transposed_mask: c_int,
+        stream: RawStream,
+    ) {
+        amaxes(transposed_mask).run(input.named("input")?, output.named("output")?, stream)
+    }
+
+    fn nvte_group_hadamard_transform_cast_fusion | mxcast_group_hadamard_transform_cast_fusion(
+        input: TensorHandle,
+        outputs: *const TensorHandle,
+        matrix: TensorHandle,
+        splits: *const usize,
+        count: usize,
+        config: ConfigHandle,
+        _workspace: TensorHandle,
+        stream: RawStream,
+    ) {
+        // SAFETY: the caller's arrays have `count` elements.
+        let pairs = unsafe { split_pairs(input, outputs, splits, count)? };
+        rotate_members(pairs, matrix, config, stream)
+    }
+
+    fn nvte_group_hadamard_transform_cast_fusion_columnwise
+        | mxcast_group_hadamard_transform_cast_fusion_columnwise(
+        input: TensorHandle,
+        outputs: *const TensorHandle,
+        matrix: TensorHandle,
+        splits: *const usize,
+        count: usize,
+        config: ConfigHandle,
+        stream: RawStream,
+    ) {
+        // SAFETY: the caller's arrays have `count` elements.
+        let pairs = unsafe { split_pairs(input, outputs, splits, count)? };
+        let pairs = pairs.into_iter().map(|(member, output)| (member, output.transposed()));
+        rotate_members(pairs, matrix, config, stream)
+    }
+
+    fn nvte_group_hadamard_transform_cast_fusion_graph_safe
+        | mxcast_group_hadamard_transform_cast_fusion_graph_safe(
+        input: GroupHandle,
+        output: GroupHandle,
+        matrix: TensorHandle,
+        config: ConfigHandle,
+        _workspace: TensorHandle,
+        stream: RawStream,
+    ) {
+        rotated(input.named("input")?, output.named("output")?, matrix, config)?.run(stream)
     }
 }

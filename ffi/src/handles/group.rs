@@ -40,6 +40,11 @@ impl Group {
     pub fn varies(&self) -> bool {
         self.first_dims.is_present() || self.last_dims.is_present()
     }
+
+    /// Whether the members have one width, and differ in their rows.
+    pub fn only_rows_vary(&self) -> bool {
+        self.first_dims.is_present() && !self.last_dims.is_present()
+    }
 }
 
 fn integers(name: &str, payload: &Payload) -> Result<Buffer> {

@@ -16,6 +16,7 @@ use crate::types::{Mode, RawStream};
 type WorkspaceShape = Option<[usize; 2]>;
 
 /// A cast of a tensor or a group. The output's mode, buffers and flags say what it becomes.
+#[derive(Clone, Copy)]
 pub struct Cast {
     input: Operand,
     output: Operand,
@@ -109,6 +110,9 @@ impl Cast {
         if output.is_tall() {
             return self.quantize_tall(&output, stream);
         }
+        if let Some(rows) = output.allocated_rows() {
+            return self.first_rows(rows).run_or_measure(stream);
+        }
         // This is `Memory::settle`, spelled out so that the large request is never moved.
         let memory = &mut Memory::default();
         let mut request =
@@ -118,6 +122,17 @@ impl Cast {
             request = self.quantize(&output, memory)?;
         }
         self.submit(&request, request.dbias.is_some(), stream)
+    }
+
+    /// The same cast of a group, without the spare rows that follow its first `rows`. An operand
+    /// whose rows are not the output's stays as it is, to be refused.
+    #[cold]
+    fn first_rows(&self, rows: usize) -> Self {
+        let cut = |operand: Operand| match operand.matrix().0 == self.output.matrix().0 {
+            true => operand.first_rows(rows),
+            false => operand,
+        };
+        Self { input: cut(self.input), output: cut(self.output), grad: self.grad.map(cut), ..*self }
     }
 
     /// Runs casts to block-scaled formats, or none of them if one is not valid.

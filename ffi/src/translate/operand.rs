@@ -103,6 +103,16 @@ impl Operand {
         }))
     }
 
+    /// A group without the spare rows that follow its first `rows`.
+    pub fn first_rows(self, rows: usize) -> Self {
+        Self { part: Part::Rows(0, [rows, self.matrix().1]), ..self }
+    }
+
+    /// Whether the call takes only some of its rows.
+    pub fn is_cut(&self) -> bool {
+        matches!(self.part, Part::Rows(..))
+    }
+
     /// The same tensor, whose rowwise data and scales hold a columnwise copy.
     pub fn transposed(self) -> Self {
         Self { part: Part::Transposed, ..self }
@@ -150,8 +160,8 @@ impl Operand {
         let (rowwise, columnwise) =
             (self.buffer(Slot::RowwiseData), self.buffer(Slot::ColumnwiseData));
         let (sizes, transposed) = match (self.group, &self.part) {
+            (_, Part::Rows(_, shape)) => (&shape[..], false),
             (Some(group), _) => (group.shape.sizes(), false),
-            (None, Part::Rows(_, shape)) => (&shape[..], false),
             _ if rowwise.is_present() || !columnwise.is_present() => (rowwise.shape.sizes(), false),
             _ => (columnwise.shape.sizes(), self.parts.transposes()),
         };
@@ -198,10 +208,13 @@ impl Operand {
     }
 
     /// A group's flat data as one matrix of its logical shape.
-    pub fn whole_group(&self, slot: Slot, memory: &mut Memory) -> Result<Tensor<'static>> {
+    pub fn whole_group(&self, slot: Slot, memory: &mut Memory) -> Result<Tensor<'_>> {
         let buffer = self.buffer(slot);
-        let shape = self.group.map_or(&buffer.shape, |group| &group.shape);
-        memory.window(self.label(slot), buffer, None, 0, shape.sizes())
+        let shape = match &self.part {
+            Part::Rows(_, shape) => shape,
+            _ => self.group.map_or(&buffer.shape, |group| &group.shape).sizes(),
+        };
+        memory.window(self.label(slot), buffer, None, 0, shape)
     }
 
     /// How a group divides into members.

@@ -2,13 +2,15 @@
 
 use std::cell::OnceCell;
 
-use mxcast::{Buffers, DType, Dequantize, Direction, Error, Format, Recipe, Result, Tensor};
+use mxcast::{
+    Buffers, DType, Dequantize, Direction, Error, Format, Groups, Recipe, Result, Tensor,
+};
 use mxcast_core::groups::GRANULE;
 use mxcast_core::layout::scale_shape;
 
 use super::{Memory, Operand, Roles, run};
 use crate::handles::Slot;
-use crate::types::{Mode, RawStream, TypeCode};
+use crate::types::{Mode, RawStream, TypeCode, product};
 
 /// How closely the labels of scale tensors are checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,6 +115,25 @@ impl Quantized {
         })
     }
 
+    /// The rows that a group's scales have room for, if they are fewer than its logical shape has.
+    ///
+    /// TransformerEngine never touches the rows after the last member, so its callers may allocate
+    /// none. The scales' length is then the only sign of where the buffers end.
+    #[inline]
+    pub fn allocated_rows(&self) -> Option<usize> {
+        let (Self { operand, recipe, .. }, (rows, cols)) = (self, self.matrix);
+        operand.group.filter(|group| group.only_rows_vary() && cols > 0)?;
+        let room = |&direction: &Direction| {
+            let per_granule = product(&scale_shape(recipe.format, direction, GRANULE, cols));
+            (operand.buffer(slots(direction).1).shape.len() / per_granule).saturating_mul(GRANULE)
+        };
+        let stored = Direction::ALL.iter().filter(|&&direction| recipe.has(direction));
+        let allocated = stored.map(room).min().filter(|room| (1..rows).contains(room))?;
+        // If sizes on the host need more, the scales are too short, and the core says so.
+        let members = operand.members(&mut Memory::default()).ok()?;
+        Groups::checked_extent(&members, allocated, cols).is_ok().then_some(allocated)
+    }
+
     /// Checks that the scales of `direction` are there, and returns their type.
     #[inline(always)]
     pub fn scale_dtype(&self, direction: Direction, labels: Labels) -> Result<DType> {
@@ -181,6 +202,9 @@ impl Quantized {
                 operand.whole_group(slot, memory)?,
                 self.matrix_scales(direction, Labels::AnyShape, memory)?,
             ],
+            Some(_) if operand.is_cut() => {
+                [operand.whole_group(slot, memory)?, self.group_scales(direction, memory)?]
+            }
             Some(_) => [operand.view(slot, memory)?, self.group_scales(direction, memory)?],
         };
         Ok([Some(data), Some(scales)])
@@ -218,6 +242,10 @@ impl Quantized {
 pub fn dequantize(input: Operand, output: Operand, stream: RawStream) -> Result<()> {
     let mut input = Quantized::new(input)?;
     input.recipe.columnwise &= !input.recipe.rowwise;
+    if let Some(rows) = input.allocated_rows() {
+        output.check_matches(&input.operand, input.matrix)?;
+        return dequantize(input.operand.first_rows(rows), output.first_rows(rows), stream);
+    }
     if input.is_tall() && input.recipe.swizzle {
         let first = "kNVTEGroupedWithGEMMSwizzledScales";
         let reason = "the scales could be those of one tall matrix, or of each member";

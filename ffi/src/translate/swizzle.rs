@@ -22,7 +22,7 @@ pub struct Reorder {
     /// Whether the rowwise and the columnwise scales move.
     moves: [bool; 2],
     labels: Labels,
-    /// For each direction, the shape of one member's scales within a tall matrix, and padded.
+    /// For each direction, the shape of one member's scales without rows of padding, and with them.
     member_shapes: [[[usize; 2]; 2]; 2],
 }
 
@@ -72,10 +72,8 @@ impl Reorder {
             (from.recipe.format, rows / input.group.map_or(1, |group| group.count));
         let [rowwise, columnwise] = [Direction::Rowwise, Direction::Columnwise]
             .map(|direction| scale_shape(format, direction, rows, cols));
-        let member_shapes = [
-            [[rows, rowwise[1]], rowwise],
-            [[rows / format.block_size(), columnwise[1]], columnwise],
-        ];
+        let member_shapes =
+            [[[rows, rowwise[1]], rowwise], [[format.blocks(rows), columnwise[1]], columnwise]];
         Ok(Self { from, to, moves, labels: Labels::Exact, member_shapes })
     }
 
@@ -99,7 +97,7 @@ impl Reorder {
             for one in all {
                 for direction in one.directions() {
                     let mut add = |request| requests.push((request, one.roles()));
-                    match one.tall_members(direction)? {
+                    match one.packed_members(direction)? {
                         Some(count) => (0..count).try_for_each(|index| {
                             one.member(direction, index, memory).map(&mut add)
                         })?,
@@ -132,48 +130,40 @@ impl Reorder {
         Ok(request)
     }
 
-    /// The number of members, if the compact input has the scales of one tall matrix. Only its
-    /// length tells those from the members' padded scales.
-    fn tall_members(&self, direction: Direction) -> Result<Option<usize>> {
+    /// The number of members, if the compact input has no rows of padding between their scales, as
+    /// after a cast of one tall matrix. Only its length tells, and where that fits both forms,
+    /// TransformerEngine takes the members as padded.
+    fn packed_members(&self, direction: Direction) -> Result<Option<usize>> {
         let (from, (_, slot)) = (&self.from, slots(direction));
         let Some(group) = from.operand.group.filter(|_| from.is_tall() && !from.recipe.swizzle)
         else {
             return Ok(None);
         };
-        let (scales, (rows, cols)) = (&from.operand.buffer(slot).shape, from.operand.matrix());
-        let [bare, padded] = self.member_shapes[direction as usize]
+        let scales = &from.operand.buffer(slot).shape;
+        let [packed, padded] = self.member_shapes[direction as usize]
             .map(|shape| group.count.saturating_mul(product(&shape)));
-        let tall = product(&scale_shape(from.recipe.format, direction, rows, cols));
-        if scales.len() == padded && padded != tall {
+        if scales.len() == padded {
             return Ok(None);
         }
-        if scales.len() >= padded {
+        if !(packed..padded).contains(&scales.len()) {
             let rule = format_args!(
-                "that does not tell one tall matrix's scales from padded members': label a tall \
-                 matrix's [{bare}], and swizzle padded members one by one"
+                "the members' scales are [{padded}] if each is padded, and [{packed}] if none is"
             );
-            return Err(Error::shape(from.operand.label(slot), scales.sizes(), rule));
-        }
-        let rows = rows / group.count;
-        if direction == Direction::Columnwise
-            && !rows.is_multiple_of(from.recipe.format.block_size())
-        {
-            let rule = format_args!("in one tall matrix, blocks span the members of {rows} rows");
             return Err(Error::shape(from.operand.label(slot), scales.sizes(), rule));
         }
         Ok(Some(group.count))
     }
 
-    /// From one member's part of a tall matrix's scales to its own padded ones.
+    /// From one member's part of the packed scales to its own padded ones.
     fn member(
         &self,
         direction: Direction,
         index: usize,
         memory: &mut Memory,
     ) -> Result<Swizzle<'_>> {
-        let ((_, slot), [within_tall, padded]) =
+        let ((_, slot), [packed, padded]) =
             (slots(direction), &self.member_shapes[direction as usize]);
-        let [from, to] = [(&self.from, within_tall), (&self.to, padded)].map(|(tensor, shape)| {
+        let [from, to] = [(&self.from, packed), (&self.to, padded)].map(|(tensor, shape)| {
             let (operand, dtype) =
                 (&tensor.operand, tensor.scale_dtype(direction, Labels::AnyShape)?);
             let first = index.saturating_mul(product(shape));
