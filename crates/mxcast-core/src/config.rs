@@ -1,7 +1,9 @@
 //! What selects a kernel. Shapes, pointers, seeds, masks and constants are not here: they are
 //! arguments of the kernel.
 
+use crate::layout::Packing;
 use crate::linear::LinearConfig;
+use crate::norm::NormConfig;
 use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType};
 
 /// The identity of the kernel that runs a [`Job`](crate::job::Job) of the same name.
@@ -28,14 +30,72 @@ pub struct PassConfig {
     pub activation: Option<Activation>,
     /// Whether the activation's derivative is taken. False without an activation.
     pub backward: bool,
+    /// Whether a gated activation's two inputs alternate along a row.
+    pub interleaved: bool,
+    /// What else is done to the input. Only factors go with an activation.
+    pub transform: Option<TransformConfig>,
     /// Whether the input is a group of matrices.
     pub grouped: bool,
+    /// Whether that group is [ragged](crate::groups::Extent::is_ragged).
+    pub ragged: bool,
     /// Whether partial column sums are written.
     pub dbias: bool,
     /// Whether the amax of the values is accumulated.
     pub amax: bool,
+    /// See [`Pass::finds_amax`](crate::job::Pass::finds_amax). It excludes `dbias` and `amax`.
+    pub finds_amax: bool,
     /// Where the values go.
     pub epilogue: EpilogueConfig,
+}
+
+impl PassConfig {
+    /// A pass that feeds one matrix, as it is, to `epilogue`.
+    pub const fn new(dtype: Float, epilogue: EpilogueConfig) -> Self {
+        Self {
+            dtype,
+            activation: None,
+            backward: false,
+            interleaved: false,
+            transform: None,
+            grouped: false,
+            ragged: false,
+            dbias: false,
+            amax: false,
+            finds_amax: false,
+            epilogue,
+        }
+    }
+
+    /// Whether what becomes of a value depends on its row alone.
+    #[inline]
+    pub fn stays_in_rows(&self) -> bool {
+        !self.dbias
+            && match self.epilogue {
+                EpilogueConfig::Nothing | EpilogueConfig::Values(_) => true,
+                EpilogueConfig::Blocks(scheme) => !scheme.columnwise && !scheme.block_2d,
+                _ => false,
+            }
+    }
+}
+
+/// The kind of a [`Transform`](crate::job::Transform).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "each variant is documented at its transform")]
+pub enum TransformConfig {
+    Factors { gradient: bool },
+    Norm(NormConfig),
+    Decode(Format),
+}
+
+impl TransformConfig {
+    /// Whether it adds up each row, and stores the result.
+    #[inline]
+    pub fn reduces_rows(self) -> bool {
+        matches!(
+            self,
+            Self::Factors { gradient: true } | Self::Norm(NormConfig { measures: true, .. })
+        )
+    }
 }
 
 /// The kind of a [`Epilogue`](crate::job::Epilogue).
@@ -68,6 +128,19 @@ pub struct Scheme {
     pub hadamard: bool,
     /// Whether elements are rounded stochastically.
     pub stochastic: bool,
+    /// False for the FP4 formats, which have no choice.
+    pub transpose: bool,
+    pub search: bool,
+    /// Whether the search weights the columns of the rowwise copy.
+    pub importance: bool,
+}
+
+impl Scheme {
+    /// What says where each element and compact scale is.
+    #[inline]
+    pub fn packing(&self) -> Packing {
+        Packing { format: self.format, transpose: self.transpose }
+    }
 }
 
 /// What a dequantize reads and writes.
@@ -85,8 +158,20 @@ pub struct DecodeConfig {
     pub row_scaled: bool,
     /// Whether it went through the Hadamard transform, which is undone. Only columnwise NVFP4 can.
     pub rotated: bool,
+    /// Whether it is columnwise FP8 that is stored transposed.
+    pub transpose: bool,
     /// Whether it is a group of matrices.
     pub grouped: bool,
+    /// Whether that group is [ragged](crate::groups::Extent::is_ragged).
+    pub ragged: bool,
     /// The type that is written.
     pub dtype: Float,
+}
+
+impl DecodeConfig {
+    /// What says where each element and compact scale is.
+    #[inline]
+    pub fn packing(&self) -> Packing {
+        Packing { format: self.format, transpose: self.transpose }
+    }
 }

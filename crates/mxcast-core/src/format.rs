@@ -102,12 +102,6 @@ impl Format {
         }
     }
 
-    /// Whether the data of `direction` is stored transposed. Pairs must lie along the block.
-    #[inline]
-    pub const fn transposes(self, direction: Direction) -> bool {
-        self.packs_pairs() && matches!(direction, Direction::Columnwise)
-    }
-
     /// The blocks that cover `length` elements.
     #[inline]
     pub const fn blocks(self, length: usize) -> usize {

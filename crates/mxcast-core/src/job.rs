@@ -1,7 +1,8 @@
 //! Validated work: what backends run.
 //!
 //! Jobs come from [`request`](crate::request)s. Their pointers are on the plan's device and cover
-//! what the extents imply, and nothing that a job writes overlaps anything else that it touches.
+//! what the extents imply, and nothing that a job writes overlaps anything else that it touches,
+//! except that a norm's sum may replace its residual.
 //! Pointers to amaxes, flags, sums and integers are aligned; pointers to values, data and scales
 //! need not be. A null pointer means "absent".
 
@@ -9,10 +10,12 @@ use std::ptr;
 
 use crate::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
 use crate::groups::{Extent, Integers, Member};
-use crate::layout::{Order, ScaleLayout};
+use crate::layout::{Order, Packing, ScaleLayout};
 use crate::linear::Linear;
 pub use crate::plan::{Plan, Stage};
-use crate::{Activation, ActivationParameters, Direction, Float, Format, Tensor};
+use crate::reference::block::TensorScale;
+pub use crate::source::{Floats, Matrix, Source, Transform, chunk_rows};
+use crate::{Direction, Float, Format, Tensor};
 
 /// One kernel's worth of work.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +90,9 @@ pub struct Pass {
     pub partial_sums: *mut f32,
     /// The noop flag; see [`SKIP`].
     pub noop: *const f32,
+    /// Whether the cast finds the amax of its rowwise NVFP4 copy and stores it, where others read
+    /// it. Only [`Plan::fused`] sets this, and only a GPU runs it.
+    pub finds_amax: bool,
 }
 
 impl Pass {
@@ -98,6 +104,7 @@ impl Pass {
             amax: [ptr::null_mut(); 2],
             partial_sums: ptr::null_mut(),
             noop,
+            finds_amax: false,
         }
     }
 
@@ -116,7 +123,11 @@ impl Pass {
             dtype: self.source.dtype,
             activation: self.source.activation,
             backward: self.source.grad.is_some(),
+            interleaved: self.source.gate_interleave != 0,
+            transform: self.source.transform.as_ref().map(Transform::config),
             grouped: self.source.extent.split.is_some(),
+            ragged: self.source.extent.is_ragged(),
+            finds_amax: self.finds_amax,
             dbias: !self.partial_sums.is_null(),
             amax: !self.amax[0].is_null(),
             epilogue: match self.epilogue {
@@ -130,67 +141,6 @@ impl Pass {
                 }
             },
         }
-    }
-}
-
-/// Rows in memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Matrix {
-    /// The first element.
-    pub data: *const u8,
-    /// The elements from one row to the next.
-    pub stride: usize,
-}
-
-impl Matrix {
-    /// The rows of one member, whose elements have type `dtype`.
-    pub fn of_member(&self, extent: &Extent, member: &Member, dtype: Float) -> Self {
-        let (first, stride) = match extent.cols_vary() {
-            true => (member.first_element, member.cols),
-            false => (member.first_row * self.stride, self.stride),
-        };
-        Self { data: self.data.wrapping_add(first * dtype.bytes()), stride }
-    }
-}
-
-/// A matrix of values, computed from the input on the fly.
-///
-/// | Activation | `grad` | Columns of `input` | Value |
-/// |---|---|---|---|
-/// | none | | `cols` | `x` |
-/// | plain | | `cols` | `f(x)` |
-/// | plain | `cols` wide | `cols` | `grad f'(x)` |
-/// | gated | | `2 cols` | `f(x) u(g)` |
-/// | gated | `cols / 2` wide | `cols` | `f'(x) grad u(g)`, then `u'(g) f(x) grad` |
-#[derive(Clone, Copy, Debug)]
-pub struct Source {
-    /// The shape of the values. Columns do not vary under a gated activation.
-    pub extent: Extent,
-    /// The type of `input` and `grad`.
-    pub dtype: Float,
-    /// The input of the activation, or the values themselves.
-    pub input: Matrix,
-    /// The gradient of the activation's output, for a backward pass.
-    pub grad: Option<Matrix>,
-    /// The fused activation.
-    pub activation: Option<Activation>,
-    /// Its constants.
-    pub parameters: ActivationParameters,
-}
-
-impl Source {
-    /// The rows that one partial column sum covers.
-    pub fn chunk_rows(&self) -> usize {
-        chunk_rows(self.activation.filter(|_| self.grad.is_some()), self.extent.split.is_some())
-    }
-}
-
-/// The rows that one partial column sum covers, in a pass that takes this activation's derivative.
-/// These are TransformerEngine's numbers for the calls that it has; registered kernels count on them.
-pub const fn chunk_rows(derivative: Option<Activation>, grouped: bool) -> usize {
-    match derivative {
-        Some(activation) if !grouped || activation.is_gated() => 64,
-        _ => 128,
     }
 }
 
@@ -231,6 +181,8 @@ pub struct Blocks {
     pub hadamard_matrix: *const u8,
     /// The state of stochastic rounding.
     pub rng: RngState,
+    /// If not null, what the search weights each column's error by, in the rowwise copy.
+    pub importance: *const f32,
 }
 
 impl Blocks {
@@ -280,6 +232,9 @@ pub struct Scales {
     pub data: *mut u8,
     /// The layout of a lone matrix. Of a group's, only the kind of order has a meaning.
     pub layout: ScaleLayout,
+    /// The bytes of the tensor. The sizes of a ragged group on a GPU are not checked beforehand, so
+    /// kernels skip scales that would lie beyond it.
+    pub len: usize,
 }
 
 impl Scales {
@@ -295,10 +250,11 @@ impl Scales {
             return *self;
         }
         let swizzled = self.layout.order == Order::Swizzled;
-        Self {
-            data: self.data.wrapping_add(member.first_scale(extent, format, direction)),
-            layout: ScaleLayout::new(format, direction, member.rows, member.cols, swizzled),
-        }
+        let transpose = !matches!(self.layout.order, Order::BlockMajor { .. });
+        let packing = Packing { format, transpose };
+        let layout = ScaleLayout::new(packing, direction, member.rows, member.cols, swizzled);
+        let data = self.data.wrapping_add(member.first_scale(format, direction));
+        Self { data, layout, len: layout.bytes() }
     }
 }
 
@@ -309,9 +265,21 @@ pub struct GlobalAmax {
     pub data: *const f32,
     /// The amax if there is no array.
     pub value: f32,
+    /// Whether these are not amaxes but gains, which only a cast can be given.
+    pub is_gain: bool,
 }
 
 impl GlobalAmax {
+    /// The tensor scale that one of them gives.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get).
+    pub unsafe fn tensor_scale(&self, index: usize, range: f32) -> TensorScale {
+        let scale = if self.is_gain { TensorScale::of_gain } else { TensorScale::new };
+        // SAFETY: passed on from the caller.
+        scale(unsafe { self.get(index) }, range)
+    }
+
     /// Reads one amax.
     ///
     /// # Safety
@@ -418,6 +386,9 @@ pub struct Offsets {
     pub stride: i64,
     /// Whether a zero comes first, which makes `count + 1` sums.
     pub leading_zero: bool,
+    /// Goes the other way: `sizes` holds `count + 1` sums, whose differences are divided by
+    /// `stride`, which is above zero. There are no factors, and no leading zero.
+    pub inverse: bool,
     /// The sums.
     pub output: Integers,
 }

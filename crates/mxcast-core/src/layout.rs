@@ -10,6 +10,35 @@ pub const TILE_LINES: usize = 128;
 /// ... by this many blocks. Scale tensors are padded to whole tiles.
 pub const TILE_BLOCKS: usize = 4;
 
+/// A format, with the one choice that moves its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packing {
+    /// The format.
+    pub format: Format,
+    /// See [`Recipe::transpose`](crate::Recipe::transpose).
+    pub transpose: bool,
+}
+
+impl Packing {
+    /// Whether the data of `direction` is stored transposed. FP4's pairs must lie along the block.
+    #[inline]
+    pub const fn transposes(self, direction: Direction) -> bool {
+        (self.transpose || self.format.packs_pairs()) && matches!(direction, Direction::Columnwise)
+    }
+
+    fn is_block_major(self, direction: Direction) -> bool {
+        direction == Direction::Columnwise && !self.transposes(direction)
+    }
+}
+
+/// TransformerEngine's packing.
+impl From<Format> for Packing {
+    #[inline]
+    fn from(format: Format) -> Self {
+        Self { format, transpose: false }
+    }
+}
+
 /// The order of scales in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -18,7 +47,7 @@ pub enum Order {
         /// The bytes from one line to the next.
         stride: usize,
     },
-    /// Compact, at `block * stride + line`: columnwise MXFP8, whose data is not transposed.
+    /// Compact, at `block * stride + line`: columnwise MXFP8 that is not transposed.
     BlockMajor {
         /// The bytes from one block to the next.
         stride: usize,
@@ -46,19 +75,19 @@ impl ScaleLayout {
     /// The standard layout for a `rows` x `cols` matrix.
     #[inline]
     pub fn new(
-        format: Format,
+        packing: impl Into<Packing>,
         direction: Direction,
         rows: usize,
         cols: usize,
         swizzled: bool,
     ) -> Self {
-        let (lines, length) = direction.orient(rows, cols);
-        let blocks = format.blocks(length);
+        let (packing, (lines, length)) = (packing.into(), direction.orient(rows, cols));
+        let blocks = packing.format.blocks(length);
         let padded_lines = lines.next_multiple_of(TILE_LINES);
         let padded_blocks = blocks.next_multiple_of(TILE_BLOCKS);
         let order = if swizzled {
             Order::Swizzled
-        } else if is_block_major(format, direction) {
+        } else if packing.is_block_major(direction) {
             Order::BlockMajor { stride: padded_lines }
         } else {
             Order::LineMajor { stride: padded_blocks }
@@ -82,6 +111,20 @@ impl ScaleLayout {
             order,
             ..self
         })
+    }
+
+    /// The shape of a compact tensor that holds what is written.
+    #[inline]
+    fn shape(&self) -> [usize; 2] {
+        match self.order {
+            Order::BlockMajor { .. } => [self.padded_blocks, self.padded_lines],
+            _ => [self.padded_lines, self.padded_blocks],
+        }
+    }
+
+    /// The same without padding.
+    pub(crate) fn unpadded_shape(&self) -> [usize; 2] {
+        Self { padded_lines: self.lines, padded_blocks: self.blocks, ..*self }.shape()
     }
 
     /// The number of scales that are written, padding included.
@@ -109,25 +152,27 @@ impl ScaleLayout {
     }
 }
 
-fn is_block_major(format: Format, direction: Direction) -> bool {
-    direction == Direction::Columnwise && !format.transposes(direction)
-}
-
 /// The padded shape of the scale tensor of a `rows` x `cols` matrix, compact or swizzled.
 #[inline]
-pub fn scale_shape(format: Format, direction: Direction, rows: usize, cols: usize) -> [usize; 2] {
-    let layout = ScaleLayout::new(format, direction, rows, cols, false);
-    if is_block_major(format, direction) {
-        [layout.padded_blocks, layout.padded_lines]
-    } else {
-        [layout.padded_lines, layout.padded_blocks]
-    }
+pub fn scale_shape(
+    packing: impl Into<Packing>,
+    direction: Direction,
+    rows: usize,
+    cols: usize,
+) -> [usize; 2] {
+    ScaleLayout::new(packing, direction, rows, cols, false).shape()
 }
 
 /// The shape of the data of a `rows` x `cols` matrix, in bytes.
 #[inline]
-pub fn data_shape(format: Format, direction: Direction, rows: usize, cols: usize) -> [usize; 2] {
-    if format.transposes(direction) {
+pub fn data_shape(
+    packing: impl Into<Packing>,
+    direction: Direction,
+    rows: usize,
+    cols: usize,
+) -> [usize; 2] {
+    let packing @ Packing { format, .. } = packing.into();
+    if packing.transposes(direction) {
         [cols, format.data_bytes(rows)]
     } else {
         [rows, format.data_bytes(cols)]
@@ -144,10 +189,11 @@ pub struct Coverage {
 }
 
 /// The coverage of a copy's data, and that of its compact scales.
-pub fn coverage(format: Format, direction: Direction) -> [Coverage; 2] {
+pub fn coverage(packing: impl Into<Packing>, direction: Direction) -> [Coverage; 2] {
+    let packing @ Packing { format, .. } = packing.into();
     let per_data_byte = if format.packs_pairs() { 2 } else { 1 };
     [per_data_byte, format.block_size()].map(|length| Coverage {
         per_byte: direction.orient(1, length),
-        transposed: format.transposes(direction),
+        transposed: packing.transposes(direction),
     })
 }

@@ -3,8 +3,11 @@
 //! Independent options are the digits of a mixed-radix number. Alternatives, such as the kinds of
 //! job, take ranges one after the other, so the range that a number lies in is its tag.
 
-use crate::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
+use crate::config::{
+    DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme, TransformConfig,
+};
 use crate::linear::{LinearConfig, Storage};
+use crate::norm::{NormConfig, NormKind};
 use crate::{Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType, Scaling};
 
 /// A type whose values are numbered from zero.
@@ -55,9 +58,11 @@ numbered!(KernelConfig {
 });
 
 numbered!(DecodeConfig {
-    Self { format, scale_type, direction, swizzle, row_scaled, rotated, grouped, dtype } => [
+    Self {
+        format, scale_type, direction, swizzle, row_scaled, rotated, transpose, grouped, ragged, dtype
+    } => [
         format: Format, scale_type: ScaleType, direction: Direction, swizzle: bool,
-        row_scaled: bool, rotated: bool, grouped: bool, dtype: Float
+        row_scaled: bool, rotated: bool, transpose: bool, grouped: bool, ragged: bool, dtype: Float
     ],
 });
 
@@ -71,12 +76,90 @@ numbered!(Storage {
         [format: Format, scale_type: ScaleType, swizzle: bool, row_scaled: bool],
 });
 
-numbered!(PassConfig {
-    Self { dtype, activation, backward, grouped, dbias, amax, epilogue } => [
-        epilogue: EpilogueConfig, dtype: Float, activation: Option<Activation>, backward: bool,
-        grouped: bool, dbias: bool, amax: bool
+/// A legal [`PassConfig`], with the options that exclude each other as alternatives.
+#[derive(Clone, Copy)]
+struct DensePass {
+    epilogue: EpilogueConfig,
+    dtype: Float,
+    source: DenseSource,
+    /// Whether the group is ragged, if it is a group.
+    group: Option<bool>,
+    totals: Totals,
+}
+
+#[derive(Clone, Copy)]
+enum DenseSource {
+    Plain(Option<TransformConfig>),
+    /// `factors` says whether their gradient is taken, if there are any.
+    Activated {
+        activation: Activation,
+        backward: bool,
+        interleaved: bool,
+        factors: Option<bool>,
+    },
+}
+
+#[derive(Clone, Copy)]
+enum Totals {
+    Beside { dbias: bool, amax: bool },
+    OwnAmax,
+}
+
+numbered!(DensePass {
+    Self { epilogue, dtype, source, group, totals } => [
+        epilogue: EpilogueConfig, dtype: Float, source: DenseSource, group: Option<bool>,
+        totals: Totals
     ],
 });
+
+numbered!(DenseSource {
+    Self::Plain(transform) => [transform: Option<TransformConfig>],
+    Self::Activated { activation, backward, interleaved, factors } =>
+        [activation: Activation, backward: bool, interleaved: bool, factors: Option<bool>],
+});
+
+numbered!(TransformConfig {
+    Self::Factors { gradient } => [gradient: bool],
+    Self::Norm(config) => [config: NormConfig],
+    Self::Decode(format) => [format: Format],
+});
+
+numbered!(NormConfig {
+    Self { kind, weight_dtype, bias, zero_centered, measures } =>
+        [kind: NormKind, weight_dtype: Float, bias: bool, zero_centered: bool, measures: bool],
+});
+
+numbered!(Totals {
+    Self::Beside { dbias, amax } => [dbias: bool, amax: bool],
+    Self::OwnAmax => [],
+});
+
+impl Numbered for PassConfig {
+    const COUNT: u32 = DensePass::COUNT;
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        let Self {
+            dtype,
+            activation,
+            backward,
+            interleaved,
+            transform,
+            grouped,
+            ragged,
+            dbias,
+            amax,
+            finds_amax,
+            epilogue,
+        } = self;
+        let source = activation.map_or(DenseSource::Plain(transform), |activation| {
+            let factors = transform.map(TransformConfig::reduces_rows);
+            DenseSource::Activated { activation, backward, interleaved, factors }
+        });
+        let totals = if finds_amax { Totals::OwnAmax } else { Totals::Beside { dbias, amax } };
+        DensePass { epilogue, dtype, source, group: grouped.then_some(ragged), totals }.number()
+    }
+}
 
 numbered!(EpilogueConfig {
     Self::Nothing => [],
@@ -99,8 +182,14 @@ struct Dense {
 
 #[derive(Clone, Copy)]
 enum Family {
-    PowerOfTwo(Format, ScaleRounding),
-    TwoLevel { wide_scales: bool, rounding: Rounding, row_scaled: bool, hadamard: bool },
+    /// The option is FP8's `transpose`, or FP4's search with or without importance.
+    PowerOfTwo(Format, ScaleRounding, Option<bool>),
+    TwoLevel {
+        wide_scales: bool,
+        rounding: Rounding,
+        row_scaled: bool,
+        hadamard: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +197,7 @@ enum Rounding {
     Nearest,
     Stochastic,
     FourOverSix { metric: ErrorMetric, fast: bool },
+    Search { importance: bool },
 }
 
 numbered!(Dense {
@@ -116,7 +206,8 @@ numbered!(Dense {
 });
 
 numbered!(Family {
-    Self::PowerOfTwo(format, rounding) => [format: Format, rounding: ScaleRounding],
+    Self::PowerOfTwo(format, rounding, option) =>
+        [format: Format, rounding: ScaleRounding, option: Option<bool>],
     Self::TwoLevel { wide_scales, rounding, row_scaled, hadamard } =>
         [wide_scales: bool, rounding: Rounding, row_scaled: bool, hadamard: bool],
 });
@@ -125,6 +216,7 @@ numbered!(Rounding {
     Self::Nearest => [],
     Self::Stochastic => [],
     Self::FourOverSix { metric, fast } => [metric: ErrorMetric, fast: bool],
+    Self::Search { importance } => [importance: bool],
 });
 
 impl Numbered for Scheme {
@@ -145,15 +237,23 @@ impl Numbered for Scheme {
             row_scaled,
             hadamard,
             stochastic,
+            transpose,
+            search,
+            importance,
         } = self;
         let family = match format.scaling() {
-            Scaling::PowerOfTwo(_) => Family::PowerOfTwo(format, scale_rounding),
+            Scaling::PowerOfTwo(_) => Family::PowerOfTwo(
+                format,
+                scale_rounding,
+                (transpose || search).then_some(importance),
+            ),
             // One format is of this kind. A second would need a digit here.
             Scaling::TwoLevel => Family::TwoLevel {
                 wide_scales: scale_type == ScaleType::UE5M3,
                 rounding: match four_over_six {
                     Some(metric) => Rounding::FourOverSix { metric, fast },
                     None if stochastic => Rounding::Stochastic,
+                    None if search => Rounding::Search { importance },
                     None => Rounding::Nearest,
                 },
                 row_scaled,
@@ -178,7 +278,7 @@ macro_rules! digits {
     )+};
 }
 
-digits!(Activation, Direction, ErrorMetric, Float, Format, ScaleRounding, ScaleType);
+digits!(Activation, Direction, ErrorMetric, Float, Format, NormKind, ScaleRounding, ScaleType);
 
 impl Numbered for bool {
     const COUNT: u32 = 2;

@@ -1,6 +1,6 @@
 //! The jobs of one request, in the order in which they run.
 
-use crate::job::Job;
+use crate::job::{Clear, Epilogue, Floats, Job, Pass, Source, Transform};
 use crate::{Checked, Device, limits};
 
 /// A job's place in a plan. A plan has at most one job for each, so it cannot run out of room.
@@ -8,6 +8,8 @@ use crate::{Checked, Device, limits};
 pub enum Stage {
     /// Zeroes what a later job accumulates into.
     Clear,
+    /// [Reduces rows](Source::reduces_rows), if the next pass cannot do that on its way.
+    Reduce,
     /// Computes something that the main job reads, such as NVFP4's amax.
     Prepare,
     /// Does what the call is named for. A registered kernel can take this job's place.
@@ -46,6 +48,65 @@ impl<'a> Plan<'a> {
     #[inline]
     pub fn job(&self, stage: Stage) -> Option<&Job<'a>> {
         self.jobs[stage as usize].as_ref()
+    }
+
+    /// One job that does the work of all, for an NVFP4 cast that finds its amax first: if that is
+    /// each row's, or that of a matrix of at most `small` values.
+    #[inline]
+    pub fn fused(&self, small: usize) -> Option<Job<'a>> {
+        /// A row is one thread block's work, so a few very long ones are better shared out.
+        const LONG_ROW: usize = 1 << 16;
+        const MANY_ROWS: usize = 256;
+        let (Job::Pass(amax), Job::Pass(cast)) =
+            (self.job(Stage::Prepare)?, self.job(Stage::Main)?)
+        else {
+            return None;
+        };
+        let Epilogue::Blocks(blocks) = &cast.epilogue else { return None };
+        let source = match self.job(Stage::Reduce) {
+            Some(Job::Pass(first)) => &first.source,
+            _ => &amax.source,
+        };
+        let (extent, reduces) = (&source.extent, source.reduces_rows());
+        let fits = match blocks.scheme.row_scaled {
+            true => reduces || extent.cols <= LONG_ROW || extent.rows >= MANY_ROWS,
+            false => {
+                let is_plain = !reduces && extent.split.is_none() && amax.amax[1].is_null();
+                is_plain && extent.rows * extent.cols <= small
+            }
+        };
+        (fits && cast.config().stays_in_rows())
+            .then(|| Job::Pass(Pass { source: *source, finds_amax: true, ..*cast }))
+    }
+
+    /// Has the rows of `source`, which every pass so far reads, reduced once: by the first pass if
+    /// it stays in rows, and otherwise by a pass before it.
+    #[cold]
+    pub(crate) fn reduce_rows_once(&mut self, source: &Source) {
+        let passes = self.jobs.iter_mut().filter_map(|job| match job {
+            Some(Job::Pass(pass)) => Some(pass),
+            _ => None,
+        });
+        let mut is_done = false;
+        for (index, pass) in passes.enumerate() {
+            if index == 0 && pass.config().stays_in_rows() && !source.extent.is_empty() {
+                is_done = true;
+            } else {
+                pass.source = source.once_reduced();
+            }
+        }
+        let noop = std::ptr::null();
+        match source.transform {
+            _ if is_done || source.extent.rows == 0 => {}
+            // A sum of no terms.
+            Some(Transform::Factors { gradient: Some(Floats { data, dtype }), .. })
+                if source.extent.cols == 0 =>
+            {
+                let ranges = [(data, source.extent.rows * dtype.bytes()), (data, 0)];
+                self.set(Stage::Reduce, Job::Clear(Clear { ranges, noop }));
+            }
+            _ => self.set(Stage::Reduce, Job::Pass(Pass::of(*source, noop))),
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The options of a cast, and which of them go together.
 
 use crate::config::Scheme;
+use crate::layout::Packing;
 use crate::{Checked, Direction, ErrorMetric, Format, Refusal, ScaleRounding, ScaleType, Scaling};
 
 /// How a tensor is quantized. Start from [`Recipe::new`] and set fields.
@@ -33,6 +34,14 @@ pub struct Recipe {
     /// NVFP4: rotate the columnwise copy by a 16-point Hadamard transform. Bit `i` of the mask
     /// negates input `i`; see [`Recipe::HADAMARD_MASK`].
     pub hadamard: Option<u16>,
+    /// Store the columnwise copy as the rowwise cast of the transpose. The FP4 formats always do.
+    pub transpose: bool,
+    /// Allocate scales in whole tiles of 128 lines by 4 blocks. On by default. Without it they must
+    /// be compact, and have no groups.
+    pub pad_scales: bool,
+    /// The FP4 formats: give each block the scale, among the neighbours of its usual one, that
+    /// leaves the least squared error.
+    pub search: bool,
 }
 
 impl Recipe {
@@ -54,6 +63,9 @@ impl Recipe {
             four_over_six_fast: false,
             row_scaled: false,
             hadamard: None,
+            transpose: false,
+            pad_scales: true,
+            search: false,
         }
     }
 }
@@ -70,6 +82,13 @@ impl Recipe {
     #[inline]
     pub fn has(&self, direction: Direction) -> bool {
         direction.orient(self.rowwise, self.columnwise).0
+    }
+
+    /// What says where each element and compact scale is.
+    #[inline]
+    pub fn packing(&self) -> Packing {
+        let transpose = self.transpose && self.columnwise && !self.format.packs_pairs();
+        Packing { format: self.format, transpose }
     }
 
     /// The type of the scales, after defaults.
@@ -106,6 +125,10 @@ impl Recipe {
         if !self.rowwise && !self.columnwise {
             let reason = "at least one direction is needed";
             return Err(Refusal::conflict("rowwise=false", "columnwise=false", reason));
+        }
+        if self.swizzle && !self.pad_scales {
+            let reason = "swizzled scales are whole tiles";
+            return Err(Refusal::conflict("`pad_scales`=false", "swizzle", reason));
         }
         if self.scale_type.is_some() && !format.scaling().scale_types().contains(&scale_type) {
             let reason = "the MX formats have e8m0 scales, and nvfp4 has e4m3 or ue5m3";
@@ -151,6 +174,9 @@ impl Recipe {
             return Err(self.needs_tensor_scale("stochastic rounding (rng)"));
         }
         let scale_type = self.resolved_scale_type();
+        if self.search && !self.format.packs_pairs() {
+            return Err(self.only_for("nvfp4 and mxfp4", "search"));
+        }
         let (searches, rotates) = (self.four_over_six.is_some(), self.hadamard.is_some());
         let scale_rounding = match (self.format.scaling(), self.scale_rounding) {
             (Scaling::PowerOfTwo(default), chosen) => chosen.unwrap_or(default),
@@ -179,6 +205,14 @@ impl Recipe {
                 "the transform has one amax for the tensor";
             if rotates && !self.columnwise => "hadamard", "columnwise=false":
                 "the transform applies to the columnwise copy";
+            if self.transpose && !self.columnwise => "transpose", "columnwise=false":
+                "it is the columnwise copy that is transposed";
+            if self.search && searches => "search", "four_over_six":
+                "both choose a block's scale";
+            if self.search && stochastic => "search", "stochastic rounding (rng)":
+                "the search assumes rounding to nearest";
+            if self.search && self.block_2d => "search", "block_2d":
+                "the search judges each block by itself";
         }
         Ok(Scheme {
             format: self.format,
@@ -193,6 +227,9 @@ impl Recipe {
             row_scaled: self.row_scaled,
             hadamard: rotates,
             stochastic,
+            transpose: self.packing().transpose,
+            search: self.search,
+            importance: false,
         })
     }
 }

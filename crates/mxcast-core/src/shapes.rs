@@ -1,9 +1,9 @@
 //! The shapes of a call's results, worked out before any memory exists.
 
 use crate::groups::{Extent, GRANULE, Split};
-use crate::layout::{data_shape, scale_shape};
+use crate::layout::{Packing, ScaleLayout, data_shape, scale_shape};
 use crate::tensor::checked_matrix;
-use crate::{Activation, Checked, Direction, Format, Recipe, job};
+use crate::{Activation, Checked, Direction, Recipe, job};
 
 /// All that the shapes of results depend on in an [`Input`](crate::request::Input).
 #[derive(Clone, Copy, Debug)]
@@ -62,47 +62,71 @@ impl InputShape {
             true => recipe.has(direction),
             false => track_amax && direction == Direction::Rowwise,
         };
+        let packing = recipe.packing();
+        let scale = |way| match recipe.pad_scales || extent.split.is_some() {
+            true => extent.scale_dims(packing, way),
+            false => {
+                let layout = ScaleLayout::new(packing, way, extent.rows, extent.cols, false);
+                Dims::Matrix(layout.unpadded_shape())
+            }
+        };
         let both = [Direction::Rowwise, Direction::Columnwise];
         BufferShapes {
-            data: both.map(|way| recipe.has(way).then(|| extent.data_dims(format, way))),
-            scale: both.map(|way| recipe.has(way).then(|| extent.scale_dims(format, way))),
+            data: both.map(|way| recipe.has(way).then(|| extent.data_dims(packing, way))),
+            scale: both.map(|way| recipe.has(way).then(|| scale(way))),
             amax: both.map(|way| has_amax(way).then(|| extent.amax_len(way, recipe.row_scaled))),
         }
     }
 
     /// The float32 workspace that column sums need: one row of partial sums per chunk of rows.
     pub fn dbias_workspace(&self) -> [usize; 2] {
-        let extent @ Extent { rows, cols, split } = self.values();
+        let extent @ Extent { cols, split, .. } = self.values();
         let chunk_rows =
             job::chunk_rows(self.activation.filter(|_| self.backward), split.is_some());
-        let members = if extent.rows_vary() { 1 } else { extent.count().max(1) };
         // Each member of a group starts on a whole granule.
         let padding = if split.is_some() { GRANULE } else { chunk_rows };
-        let chunks = (rows / members).div_ceil(padding) * (padding / chunk_rows);
-        [members.saturating_mul(chunks), cols]
+        [extent.padded_rows(padding) / chunk_rows, cols]
+    }
+}
+
+impl BufferShapes {
+    /// Cuts the scales of a ragged group, which have room for any sizes, to what these rows need.
+    pub fn fit_scales(&mut self, recipe: &Recipe, rows: &[usize], cols: usize) {
+        for (&way, dims) in Direction::ALL.iter().zip(&mut self.scale) {
+            let shapes = rows.iter().map(|&rows| scale_shape(recipe.packing(), way, rows, cols));
+            match dims {
+                Some(Dims::Flat(len)) => *len = shapes.map(|[outer, inner]| outer * inner).sum(),
+                Some(Dims::Matrix([outer, _])) => *outer = shapes.map(|[outer, _]| outer).sum(),
+                _ => {}
+            }
+        }
     }
 }
 
 impl<Sizes: Copy> Extent<Sizes> {
     /// The shape of one copy's elements.
     #[inline]
-    pub(crate) fn data_dims(&self, format: Format, direction: Direction) -> Dims {
-        match data_shape(format, direction, self.rows, self.cols) {
-            _ if !self.stacks(format, direction) => {
-                Dims::Flat(format.data_bytes(self.rows * self.cols))
+    pub(crate) fn data_dims(&self, packing: Packing, direction: Direction) -> Dims {
+        match data_shape(packing, direction, self.rows, self.cols) {
+            _ if !self.stacks(packing, direction) => {
+                Dims::Flat(packing.format.data_bytes(self.rows * self.cols))
             }
-            shape if format.transposes(direction) => Dims::Matrix(shape),
+            shape if packing.transposes(direction) => Dims::Matrix(shape),
             shape => Dims::RowsOfInput(shape),
         }
     }
 
     /// The shape of one copy's scales, padded.
     #[inline]
-    pub(crate) fn scale_dims(&self, format: Format, direction: Direction) -> Dims {
-        // Members whose rows vary are whole tiles, so stacked ones have the scales of one matrix.
-        match self.split.is_none() || (self.rows_vary() && self.stacks(format, direction)) {
-            true => Dims::Matrix(scale_shape(format, direction, self.rows, self.cols)),
-            false => Dims::Flat(self.scale_bytes(format, direction)),
+    pub(crate) fn scale_dims(&self, packing: Packing, direction: Direction) -> Dims {
+        let of_one_matrix = |rows| Dims::Matrix(scale_shape(packing, direction, rows, self.cols));
+        match self.split {
+            None => of_one_matrix(self.rows),
+            // Stacked members whose rows vary have the scales of one matrix, once each is padded.
+            _ if self.rows_vary() && self.stacks(packing, direction) => {
+                of_one_matrix(self.padded_rows(GRANULE))
+            }
+            _ => Dims::Flat(self.scale_bytes(packing.format, direction)),
         }
     }
 }

@@ -65,6 +65,16 @@ impl Kernel for Job<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             match self {
+                // TEMPORARY
+                _ if self.extent().is_some_and(|extent| extent.is_ragged()) => reference::run(self),
+                Job::Decode(job) if job.config.transpose => reference::run(self),
+                Job::Pass(job)
+                    if job.source.transform.is_some()
+                        || job.source.gate_interleave != 0
+                        || matches!(&job.epilogue, mxcast_core::job::Epilogue::Blocks(b) if b.scheme.transpose || b.scheme.search || b.sides().any(|(_, s)| s.amax.is_gain)) =>
+                {
+                    reference::run(self)
+                }
                 Job::Pass(job) => pass::run::<R>(job),
                 Job::Decode(job) => decode::run::<R>(job),
                 Job::Linear(job) => linear::run::<R>(job),

@@ -48,7 +48,7 @@ pub(crate) struct Elements {
 
 impl Elements {
     pub fn new(side: &Side, member: &Member, format: Format, direction: Direction) -> Self {
-        let transposed = format.transposes(direction);
+        let transposed = mxcast_core::layout::Packing::from(format).transposes(direction);
         let pitch = format.data_bytes(if transposed { member.rows } else { member.cols });
         Self {
             first: side.data.wrapping_add(format.data_bytes(member.first_element)),

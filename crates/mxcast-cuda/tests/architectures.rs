@@ -21,20 +21,8 @@ fn both(format: Format) -> Scheme {
     Scheme { columnwise: true, swizzle: true, ..scheme(format) }
 }
 
-fn pass(dtype: Float, epilogue: EpilogueConfig) -> PassConfig {
-    PassConfig {
-        dtype,
-        activation: None,
-        backward: false,
-        grouped: false,
-        dbias: false,
-        amax: false,
-        epilogue,
-    }
-}
-
 fn cast(dtype: Float, scheme: Scheme) -> PassConfig {
-    pass(dtype, EpilogueConfig::Blocks(scheme))
+    PassConfig::new(dtype, EpilogueConfig::Blocks(scheme))
 }
 
 fn decode(format: Format, dtype: Float) -> DecodeConfig {
@@ -45,7 +33,9 @@ fn decode(format: Format, dtype: Float) -> DecodeConfig {
         swizzle: false,
         row_scaled: false,
         rotated: false,
+        transpose: false,
         grouped: false,
+        ragged: false,
         dtype,
     }
 }
@@ -82,11 +72,11 @@ fn stages() -> Vec<KernelConfig> {
         },
         PassConfig {
             activation: Some(Activation::Gelu),
-            ..pass(bf16, EpilogueConfig::Values(Float::F16))
+            ..PassConfig::new(bf16, EpilogueConfig::Values(Float::F16))
         },
-        PassConfig { amax: true, ..pass(bf16, EpilogueConfig::RotatedAmax) },
-        pass(bf16, EpilogueConfig::RotatedValues),
-        pass(bf16, EpilogueConfig::LineAmax { rows: true, columns: true }),
+        PassConfig { amax: true, ..PassConfig::new(bf16, EpilogueConfig::RotatedAmax) },
+        PassConfig::new(bf16, EpilogueConfig::RotatedValues),
+        PassConfig::new(bf16, EpilogueConfig::LineAmax { rows: true, columns: true }),
     ];
     let transposed = DecodeConfig {
         direction: Direction::Columnwise,

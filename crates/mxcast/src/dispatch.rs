@@ -37,8 +37,11 @@ use crate::switch::opted_in;
 /// If an argument breaks a rule or a kernel cannot be built, nothing is written.
 #[inline(always)]
 pub fn run<'a>(request: &impl Request<'a>, stream: Stream) -> Result<()> {
-    let is_strided = |input: &Input| {
-        input.needs_copy(&input.x) || input.grad.as_ref().is_some_and(|grad| input.needs_copy(grad))
+    let is_strided = |input: &Input<'a>| {
+        let needs_copy = |tensor| input.needs_copy(tensor);
+        needs_copy(&input.x)
+            || input.grad.as_ref().is_some_and(needs_copy)
+            || request.residual().is_some_and(needs_copy)
     };
     if request.input().is_some_and(is_strided) {
         return run_on_copies(*request, stream);
@@ -82,9 +85,8 @@ fn with_copies<'a, R: Request<'a>>(
     mut request: R,
     mut copy: impl FnMut(&Tensor<'a>) -> Result<*mut c_void>,
 ) -> Result<R> {
-    let Some(input) = request.input_mut() else { return Ok(request) };
-    let original = *input;
-    for tensor in [Some(&mut input.x), input.grad.as_mut()].into_iter().flatten() {
+    let Some(&original) = request.input() else { return Ok(request) };
+    for tensor in request.strided_mut().into_iter().flatten() {
         if original.needs_copy(tensor) {
             let (dtype, shape, device) = (tensor.dtype(), tensor.shape(), tensor.device());
             // SAFETY: the caller runs the request only if these are real copies that outlive it.
@@ -124,7 +126,7 @@ fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     unsafe {
         match main.filter(|_| plan.jobs().nth(1).is_none()) {
             Some(only) => processor.run_keyed(only, dispatch.key, Successor::Unknown)?,
-            None => processor.run_all(plan.jobs())?,
+            None => processor.run_plan(plan)?,
         }
     }
     match processor.caveat() {

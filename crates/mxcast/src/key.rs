@@ -94,13 +94,12 @@ mod tests {
             iproduct!(Float::ALL, optional(Activation::ALL), BOTH, BOTH, BOTH, BOTH, epilogues)
                 .map(|(&dtype, activation, backward, grouped, dbias, amax, epilogue)| {
                     KernelConfig::Pass(PassConfig {
-                        dtype,
                         activation,
-                        backward,
+                        backward: backward && activation.is_some(),
                         grouped,
                         dbias,
                         amax,
-                        epilogue,
+                        ..PassConfig::new(dtype, epilogue)
                     })
                 });
         let decodes = iproduct!(
@@ -122,7 +121,9 @@ mod tests {
                     swizzle,
                     row_scaled,
                     rotated,
+                    transpose: false,
                     grouped,
+                    ragged: false,
                     dtype,
                 })
             },

@@ -39,11 +39,11 @@ pub use key::Key;
 pub use linear::linear;
 pub use mxcast_core::request::{
     Activate, Amax, AmaxValue, Buffers, ComputeAmax, DBias, Dequantize, Groups, Hadamard, Input,
-    Linear, LinearInput, Quantize, QuantizedView, Request, Rng, Swizzle,
+    Linear, LinearInput, Norm, Quantize, QuantizedView, Request, Rng, Swizzle,
 };
 pub use mxcast_core::{
-    Activation, ActivationParameters, DType, Device, Direction, Error, ErrorMetric, Format, Recipe,
-    Result, Scalar, ScaleRounding, ScaleType, Stream, Tensor,
+    Activation, ActivationParameters, DType, Device, Direction, Error, ErrorMetric, Format,
+    NormKind, Recipe, Result, Scalar, ScaleRounding, ScaleType, Stream, Tensor,
 };
 pub use quantized::{Quantized, dequantize, quantize};
 pub use record::{Dispatch, last_dispatch};

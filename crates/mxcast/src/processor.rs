@@ -1,7 +1,7 @@
 //! The CPU or a GPU, ready to run built-in jobs.
 
 use mxcast_core::config::KernelConfig;
-use mxcast_core::job::Job;
+use mxcast_core::job::{Job, Plan};
 use mxcast_core::{Device, Error, Result, Stream};
 use mxcast_cuda::{Context, Kernel, Successor};
 
@@ -106,6 +106,21 @@ impl Processor {
             }
         }
         Ok(())
+    }
+
+    /// Runs all of `plan`, in one launch if a GPU can.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline]
+    pub unsafe fn run_plan(&self, plan: &Plan) -> Result<()> {
+        // SAFETY: passed on from the caller. A fused job touches the plan's memory alone.
+        unsafe {
+            match self.gpu.as_ref().and_then(|context| context.gpu().fuse(plan)) {
+                Some(job) => self.run(&job, Successor::Unknown),
+                None => self.run_all(plan.jobs()),
+            }
+        }
     }
 
     /// Runs `jobs` in order, or none of them if one has no kernel.

@@ -55,10 +55,12 @@ impl Source {
     /// The extent, for its sizes alone: it cannot list the members.
     pub fn extent(&self) -> Extent {
         let unread = |_| Integers { data: std::ptr::null_mut(), wide: true };
-        let split = self.groups.as_ref().map(|groups| Split {
-            count: groups.count,
-            rows: groups.rows.as_ref().map(unread),
-            cols: groups.cols.as_ref().map(unread),
+        let split = self.groups.as_ref().map(|groups| {
+            Split::new(
+                groups.count,
+                groups.rows.as_ref().map(unread),
+                groups.cols.as_ref().map(unread),
+            )
         });
         Extent { rows: self.rows, cols: self.cols, split }
     }

@@ -62,7 +62,7 @@ impl Description {
         access: Access,
     ) {
         let Storage { format, direction, extent, .. } = *storage;
-        let dims = extent.data_dims(format, direction);
+        let dims = extent.data_dims(format.into(), direction);
         let view = View::matrix(format.data_dtype(), dims.matrix()).ranked_as(dims);
         self.tensor(names.data, &mut side.data, view, access);
         self.scales(names.scale, &mut side.scales, storage, access);
@@ -77,7 +77,7 @@ impl Description {
         access: Access,
     ) {
         let Storage { format, scale_dtype, direction, extent } = *storage;
-        let dims = extent.scale_dims(format, direction);
+        let dims = extent.scale_dims(format.into(), direction);
         let view = View::table(scale_dtype, dims.matrix()).ranked_as(dims);
         self.tensor(name, &mut scales.data, view, access);
         let is_padded = scales.layout == storage.padded(scales);
@@ -149,7 +149,7 @@ impl Copies<'_> {
     fn layout(&self, member: &Member) -> (usize, ScaleLayout) {
         let Storage { format, direction, extent, .. } = self.storage;
         let scales = self.side.scales.of_member(&extent, member, format, direction);
-        (member.first_scale(&extent, format, direction), scales.layout)
+        (member.first_scale(format, direction), scales.layout)
     }
 
     /// Scales that follow from inexact values are judged with their elements, but padding is not.

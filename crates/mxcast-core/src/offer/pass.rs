@@ -18,7 +18,7 @@ impl Operation for Pass {
         let Source { extent, dtype, activation, parameters, .. } = self.source;
         let is_amax = self.is_amax();
         // Every field is named, so that a new one cannot be forgotten.
-        let Self { source, epilogue, amax, partial_sums, noop } = self;
+        let Self { source, epilogue, amax, partial_sums, noop, finds_amax: _ } = self;
         d.name(if is_amax { "amax" } else { "activate" }, None, Some(dtype));
         describe_inputs(source, d);
 
@@ -85,6 +85,14 @@ impl Operation for Pass {
 
     /// Copies a given amax to the output beforehand, so that the kernel finds it in a tensor.
     fn simplify(&mut self, plan: &Plan) -> Result<Option<Job<'static>>, &'static str> {
+        // TEMPORARY
+        if self.source.transform.is_some()
+            || self.source.gate_interleave != 0
+            || self.source.extent.is_ragged()
+            || matches!(&self.epilogue, Epilogue::Blocks(b) if b.scheme.transpose || b.scheme.search || b.sides().any(|(_, s)| s.amax.is_gain))
+        {
+            return Err("this call is not offered to backends");
+        }
         if self.is_amax() && plan.job(Stage::Clear).is_none() {
             return Err("a call that only raises an amax is not offered to backends");
         }
@@ -162,18 +170,14 @@ fn widths(source: &Source) -> [usize; 2] {
 /// The shape of the partial column sums.
 fn workspace(source: &Source) -> [usize; 2] {
     let Source { extent, activation, grad, .. } = *source;
-    let split = extent.split.map(|Split { count, rows, cols }| Split {
-        count,
-        rows: rows.map(drop),
-        cols: cols.map(drop),
-    });
+    let split = extent.split.map(Split::outline);
     let matrix = (extent.rows, widths(source)[0]);
     InputShape { matrix, activation, backward: grad.is_some(), split }.dbias_workspace()
 }
 
 fn describe_inputs(source: &mut Source, d: &mut Description) {
     let [input_cols, grad_cols] = widths(source);
-    let Source { extent, dtype, input, grad, activation, parameters: _ } = source;
+    let Source { extent, dtype, input, grad, activation, parameters: _, .. } = source;
     d.choice("activation", activation.map(|activation| activation.name()));
     d.flag("backward", grad.is_some());
     d.require_width(grad_cols);
@@ -222,6 +226,7 @@ fn describe_blocks(blocks: &mut Blocks, extent: &Extent, d: &mut Description) {
         row_scaled,
         hadamard,
         stochastic,
+        ..
     } = blocks.scheme;
     d.name("quantize", Some(format), d.dtype);
     d.directions(rowwise, columnwise);

@@ -40,6 +40,8 @@ impl Operation for Decode {
             row_scaled,
             rotated,
             grouped: _,
+            transpose: _, // TEMPORARY
+            ragged: _,
             dtype,
         } = *config;
         d.name("dequantize", Some(format), Some(dtype));
@@ -63,7 +65,8 @@ impl Operation for Decode {
 
     fn trials(&self, _: bool) -> Vec<Trial> {
         let DecodeConfig { format, direction, rotated, .. } = self.config;
-        let multiple = if rotated { 16 } else { 1 + usize::from(format.transposes(direction)) };
+        let multiple =
+            if rotated { 16 } else { 1 + usize::from(self.config.packing().transposes(direction)) };
         let (names, element) = (Names::of(direction), format.element());
         let amax = |random: u32| 0.3 + (random % 1000) as f32 * 0.037;
         let finite =

@@ -157,8 +157,9 @@ impl Division {
         };
         let [row_sizes, col_sizes] =
             sizes.each_mut().map(|sizes| Integers { data: sizes.as_mut_ptr().cast(), wide: true });
-        let on_host = split.map(|Split { count, rows, cols }| Split {
+        let on_host = split.map(|Split { count, rows, cols, align }| Split {
             count,
+            align,
             rows: rows.and(Some(row_sizes)),
             cols: cols.and(Some(col_sizes)),
         });

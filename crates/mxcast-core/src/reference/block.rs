@@ -51,17 +51,35 @@ pub struct TensorScale {
 impl TensorScale {
     /// The scale that maps `amax` to `range`.
     pub fn new(amax: f32, range: f32) -> Self {
-        let gain = (range / amax).min(f32::MAX);
+        Self::guarded(amax, range, range / amax)
+    }
+
+    /// The scale with this `gain`.
+    pub fn of_gain(gain: f32, range: f32) -> Self {
+        Self::guarded(range / gain, range, gain)
+    }
+
+    fn guarded(amax: f32, range: f32, gain: f32) -> Self {
+        let gain = gain.min(f32::MAX);
         Self { amax, range, gain: if amax == 0.0 || gain == 0.0 { 1.0 } else { gain } }
     }
 
     /// The scale nearest to `ideal`.
     fn nearest(&self, ideal: f32, scale_type: Minifloat) -> Scale {
-        let code = scale_type.encode(ideal);
+        self.of_code(scale_type.encode(ideal), scale_type)
+    }
+
+    /// The scale that is stored as `code`.
+    pub fn of_code(&self, code: u8, scale_type: Minifloat) -> Scale {
         Scale {
             code,
             multiplier: (1.0 / (scale_type.decode(code) * (1.0 / self.gain))).min(f32::MAX),
         }
+    }
+
+    /// What the elements of a block with this scale `code` are multiplied by when they are decoded.
+    pub fn factor(&self, code: u8, scale_type: Minifloat) -> f32 {
+        scale_type.decode(code) * self.amax * (1.0 / self.range)
     }
 
     /// The scale of a block whose largest magnitude is `amax`.

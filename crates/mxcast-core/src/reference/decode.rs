@@ -28,7 +28,7 @@ pub(super) unsafe fn run(job: &Decode) {
                     }
                 };
                 let element_at = |position| {
-                    let index = element_index(format, direction, &member, line, position);
+                    let index = element_index(config.packing(), direction, &member, line, position);
                     format.element().decode(read_code(side.data, format, index))
                 };
                 let element = if rotated {

@@ -1,6 +1,7 @@
 //! Single elements of a job's buffers.
 
 use crate::job::SKIP;
+use crate::layout::Packing;
 use crate::{Direction, Float, Format, groups::Member};
 
 /// Reads element `index` of an array that need not be aligned.
@@ -34,14 +35,14 @@ pub(super) unsafe fn is_skipped(noop: *const f32) -> bool {
 
 /// The index, among a side's packed elements, of one position of one line.
 pub(crate) fn element_index(
-    format: Format,
+    packing: impl Into<Packing>,
     direction: Direction,
     member: &Member,
     line: usize,
     position: usize,
 ) -> usize {
     let (row, col) = direction.orient(line, position);
-    let within = if format.transposes(direction) {
+    let within = if packing.into().transposes(direction) {
         col * member.rows + row
     } else {
         row * member.cols + col

@@ -1,7 +1,7 @@
 //! The scalar reference: the arithmetic of every job, written to be read rather than to be fast.
 //!
 //! Each `+ - * /` here is one IEEE operation. Backends match it bit for bit, except in activations
-//! that use `exp` or `tanh` and in the order of column sums and of dot products.
+//! that use `exp` or `tanh` and in the order of sums: of columns, of rows and of products.
 
 pub mod activation;
 pub mod block;
@@ -11,11 +11,13 @@ mod linear;
 mod memory;
 mod pass;
 pub mod random;
+pub mod search;
+mod source;
 mod utility;
 
 pub(crate) use self::linear::magnitudes;
 pub(crate) use self::memory::element_index;
-pub(crate) use self::pass::values as pass_values;
+pub(crate) use self::source::values as pass_values;
 use crate::job::Job;
 
 /// Runs `job` on this thread.

@@ -1,11 +1,14 @@
 //! A pass: compute each member's values, then reduce, rotate or quantize them.
 
+use std::slice;
+
 use super::block::{self, Scale, TensorScale};
-use super::memory::{element_index, is_skipped, read, write, write_code};
-use super::{activation, hadamard, random};
+use super::memory::{element_index, is_skipped, write, write_code};
+use super::source::{reduce_rows, values};
+use super::{hadamard, random, search};
 use crate::config::Scheme;
 use crate::groups::Member;
-use crate::job::{Blocks, Epilogue, Matrix, Pass, Side, Source};
+use crate::job::{Blocks, Epilogue, Pass, Side, Source};
 use crate::{Direction, Float};
 
 /// A matrix as its rows or its columns.
@@ -18,6 +21,7 @@ pub(super) unsafe fn run(pass: &Pass) {
             return;
         }
         for member in pass.source.extent.members() {
+            reduce_rows(&pass.source, &member);
             let mut rows = values(&pass.source, &member);
             if !pass.partial_sums.is_null() {
                 write_partial_sums(pass, &member, &rows);
@@ -29,28 +33,6 @@ pub(super) unsafe fn run(pass: &Pass) {
             drain(pass, &member, &rows);
         }
     }
-}
-
-/// The rows of a member, after the activation and before rounding.
-pub(crate) unsafe fn values(source: &Source, member: &Member) -> Lines {
-    let Source { extent, dtype, input, grad, parameters, .. } = source;
-    let at = |matrix: &Matrix, row: usize, col: usize| {
-        let Matrix { data, stride } = matrix.of_member(extent, member, *dtype);
-        // SAFETY: the columns below are those that `Source` documents for each case.
-        unsafe { read(data, *dtype, row * stride + col) }
-    };
-    let value = |row, col| {
-        let Some(kind) = source.activation else { return at(input, row, col) };
-        let width = if kind.is_gated() && grad.is_some() { member.cols / 2 } else { member.cols };
-        let (half, col) = (col / width, col % width);
-        let x = at(input, row, col);
-        let g = if kind.is_gated() { at(input, row, width + col) } else { 0.0 };
-        match grad {
-            None => activation::forward(kind, x, g, parameters),
-            Some(grad) => activation::backward(kind, at(grad, row, col), x, g, parameters)[half],
-        }
-    };
-    (0..member.rows).map(|row| (0..member.cols).map(|col| value(row, col)).collect()).collect()
 }
 
 fn columns(member: &Member, rows: &Lines, hadamard_mask: Option<u16>) -> Lines {
@@ -138,14 +120,14 @@ unsafe fn quantize(
     member: &Member,
     lines: &Lines,
 ) {
-    let Blocks { scheme, range, rng, .. } = blocks;
+    let Blocks { scheme, range, rng, importance, .. } = blocks;
     let (format, size) = (scheme.format, scheme.format.block_size());
     let scales = side.scales.of_member(&source.extent, member, format, direction);
     let first_amax = member.first_amax(direction, scheme.row_scaled);
     // SAFETY: the side holds the member's elements, padded scales and amaxes.
     unsafe {
         if !side.record.is_null() {
-            *side.record.add(member.index) = side.amax.get(member.index);
+            *side.record.add(member.index) = side.amax.tensor_scale(member.index, *range).amax;
         }
         let rng = rng.data.as_ref().unwrap_or(&rng.value);
         for line in 0..scales.layout.padded_lines {
@@ -160,8 +142,16 @@ unsafe fn quantize(
                 let sharing = lines.chunks(height).nth(line / height).into_iter().flatten();
                 let sharing: Vec<_> =
                     sharing.filter_map(|line| line.chunks(size).nth(block)).collect();
-                let amax = side.amax.get(first_amax + if scheme.row_scaled { line } else { 0 });
-                let scale = choose_scale(scheme, &sharing, TensorScale::new(amax, *range));
+                let index = first_amax + if scheme.row_scaled { line } else { 0 };
+                let tensor = side.amax.tensor_scale(index, *range);
+                let mut scale = choose_scale(scheme, &sharing, tensor);
+                if scheme.search {
+                    let weights =
+                        (scheme.importance && direction == Direction::Rowwise).then(|| {
+                            slice::from_raw_parts(importance.add(block * size), sharing[0].len())
+                        });
+                    scale = search::best(sharing[0], weights, scale, scheme.scale_type, tensor);
+                }
                 *stored = scale.code;
 
                 let random = scheme.stochastic.then(|| {
@@ -177,7 +167,7 @@ unsafe fn quantize(
                     write_code(
                         side.data,
                         format,
-                        element_index(format, direction, member, line, block * size + i),
+                        element_index(scheme.packing(), direction, member, line, block * size + i),
                         code,
                     );
                 }

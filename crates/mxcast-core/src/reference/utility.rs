@@ -78,6 +78,13 @@ pub(super) unsafe fn offsets(job: &Offsets) {
     let mut sum = 0_i64;
     // SAFETY: the caller vouches for `count` sizes and factors, and a place for every sum.
     unsafe {
+        if job.inverse {
+            for index in 0..job.count {
+                let difference = job.sizes.get(index + 1).wrapping_sub(job.sizes.get(index));
+                job.output.set(index, difference / job.stride);
+            }
+            return;
+        }
         if job.leading_zero {
             job.output.set(0, 0);
         }

@@ -26,9 +26,12 @@ pub enum Amax<'a> {
         /// The amax of the columnwise copy, if it differs.
         columnwise: Option<AmaxValue<'a>>,
     },
+    /// NVFP4: multiply by exactly this gain, which serving engines call the global scale. The
+    /// output's amax becomes 2688 divided by it, under the default scale bound.
+    GlobalScale(AmaxValue<'a>),
 }
 
-/// An amax that the caller supplies.
+/// An amax, or a global scale, that the caller supplies.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum AmaxValue<'a> {
@@ -64,21 +67,25 @@ impl<'a> Amax<'a> {
 }
 
 impl AmaxValue<'_> {
-    /// Checks it as the amaxes of `count` members.
+    /// Checks it as the amaxes, or the gains, of `count` members.
     fn claim(
         &self,
         name: &'static str,
+        is_gain: bool,
         count: usize,
         operands: &mut Operands,
     ) -> Checked<GlobalAmax> {
         match *self {
+            Self::Number(value) if is_gain && !(value > 0.0 && value.is_finite()) => {
+                Err(Refusal::value(name, value, "it must be finite and above zero"))
+            }
             Self::Number(value) if value < 0.0 => {
                 Err(Refusal::value(name, value, "a largest magnitude cannot be negative"))
             }
-            Self::Number(value) => Ok(GlobalAmax { data: ptr::null(), value }),
+            Self::Number(value) => Ok(GlobalAmax { data: ptr::null(), value, is_gain }),
             Self::Tensor(tensor) => {
                 let data = operands.floats(name, &Some(tensor), count, Access::Read)?;
-                Ok(GlobalAmax { data, value: 0.0 })
+                Ok(GlobalAmax { data, value: 0.0, is_gain })
             }
         }
     }
@@ -97,6 +104,7 @@ impl Quantize<'_> {
         pass.amax[0] = operands.floats("amax", &self.output.amax, count, Access::Write)?;
         match self.amax {
             Amax::Given { .. } => return Err(self.recipe.needs_tensor_scale("amax")),
+            Amax::GlobalScale(_) => return Err(self.recipe.needs_tensor_scale("global_scale")),
             Amax::Compute if !pass.amax[0].is_null() => {
                 let ranges =
                     [(pass.amax[0].cast(), count * size_of::<f32>()), (ptr::null_mut(), 0)];
@@ -117,23 +125,25 @@ impl Quantize<'_> {
         plan: &mut Plan,
     ) -> Checked {
         let Self { recipe, output, .. } = self;
-        if let Amax::Given { rowwise, columnwise } = &self.amax {
-            let extent = &pass.source.extent;
-            return self.use_given_amax(rowwise, columnwise.as_ref(), extent, blocks, operands);
+        let extent = &pass.source.extent;
+        match &self.amax {
+            Amax::Given { rowwise, columnwise } => {
+                return self.use_given_amax(rowwise, columnwise.as_ref(), extent, blocks, operands);
+            }
+            Amax::GlobalScale(gain) => {
+                return self.use_given_amax(gain, None, extent, blocks, operands);
+            }
+            Amax::Compute | Amax::InPlace => {}
         }
         let computes = recipe.row_scaled || matches!(self.amax, Amax::Compute);
         let access = if computes { Access::Write } else { Access::Read };
-        let mut stored = output.amaxes(recipe.row_scaled, &pass.source.extent, access, operands)?;
+        let mut stored = output.amaxes(recipe.row_scaled, extent, access, operands)?;
         if computes {
             let separate = recipe.row_scaled || recipe.hadamard.is_some();
             if recipe.rowwise || (!separate && output.columnwise_amax.is_none()) {
                 required("amax", &output.amax, "a computed amax")?;
             }
-            if recipe.columnwise
-                && separate
-                && !pass.source.extent.is_empty()
-                && stored[1].is_null()
-            {
+            if recipe.columnwise && separate && !extent.is_empty() && stored[1].is_null() {
                 let rule = "`row_scaled` and `hadamard` need it, apart from `amax`";
                 return Err(Refusal::value("columnwise_amax", "missing", rule));
             }
@@ -170,13 +180,21 @@ impl Quantize<'_> {
         operands: &mut Operands,
     ) -> Checked {
         let (Self { recipe, output, .. }, count) = (self, extent.count());
+        let is_gain = matches!(self.amax, Amax::GlobalScale(_));
+        let name = if is_gain { "global_scale" } else { "amax" };
         if recipe.row_scaled {
             let reason = "each row's amax is computed by the cast";
-            return Err(Refusal::conflict("amax", "row_scaled", reason));
+            return Err(Refusal::conflict(name, "row_scaled", reason));
         }
         if recipe.hadamard.is_some() && recipe.rowwise && columnwise.is_none() {
-            let reason = "the rotated copy has an amax of its own; give `columnwise_amax` too";
-            return Err(Refusal::conflict("a single amax", "hadamard", reason));
+            let (first, reason) = match is_gain {
+                true => (name, "the rotated copy has a scale of its own; give both amaxes instead"),
+                false => (
+                    "a single amax",
+                    "the rotated copy has an amax of its own; give `columnwise_amax` too",
+                ),
+            };
+            return Err(Refusal::conflict(first, "hadamard", reason));
         }
         // The caller may give the output's own amax, which is no overlap. So the output's amaxes
         // are checked apart from the call's other tensors, and claimed below only if written.
@@ -188,9 +206,9 @@ impl Quantize<'_> {
             _ => rowwise_record.filter(|_| !recipe.rowwise),
         };
 
-        let rowwise = rowwise.claim("amax", count, operands)?;
+        let rowwise = rowwise.claim(name, is_gain, count, operands)?;
         let columnwise = match columnwise {
-            Some(amax) => amax.claim("columnwise_amax", count, operands)?,
+            Some(amax) => amax.claim("columnwise_amax", false, count, operands)?,
             None => rowwise,
         };
         for (side, amax, record) in [
@@ -200,7 +218,7 @@ impl Quantize<'_> {
             let Some(side) = side else { continue };
             side.amax = amax;
             if let Some((name, record)) = record
-                && !ptr::eq(record.data().cast(), amax.data)
+                && (is_gain || !ptr::eq(record.data().cast(), amax.data))
             {
                 side.record = operands.floats(name, &Some(record), count, Access::Write)?;
             }

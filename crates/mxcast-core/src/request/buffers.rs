@@ -6,7 +6,7 @@ use super::operands::{Access, Operands, required};
 use crate::groups::Extent;
 use crate::job::{GlobalAmax, Scales, Side};
 use crate::layout::{ScaleLayout, data_shape, scale_shape};
-use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
+use crate::{Checked, DType, Device, Direction, Recipe, Refusal, Tensor};
 
 /// The parts of a quantized tensor. Data and scales have their own types, or uint8.
 ///
@@ -93,12 +93,16 @@ pub(super) fn claim_side(
     let data = required(data_name, data, direction.name())?;
     let scale = required(scale_name, scale, direction.name())?;
     check_data(data_name, data, recipe, direction, extent)?;
-    let layout = scale_layout(scale_name, scale, recipe, direction, extent)?;
+    let layout = scale_layout(scale_name, scale, recipe, direction, extent, operands)?;
     Ok(Side {
         data: operands.claim(data_name, data, access)?,
-        scales: Scales { data: operands.claim(scale_name, scale, access)?, layout },
+        scales: Scales {
+            data: operands.claim(scale_name, scale, access)?,
+            layout,
+            len: scale.len(),
+        },
         // An amax equal to the range makes the tensor's scale 1.
-        amax: GlobalAmax { data: ptr::null(), value: recipe.range() },
+        amax: GlobalAmax { data: ptr::null(), value: recipe.range(), is_gain: false },
         record: ptr::null_mut(),
     })
 }
@@ -117,13 +121,13 @@ fn check_data(
         let rule = format_args!("{format} data must be {element} or uint8");
         return Err(Refusal::dtype(name, found, rule));
     }
-    // Sizes that vary are multiples of 128.
-    let fixed = (extent.member_rows(), (!extent.cols_vary()).then_some(cols));
-    if let Some(length) = direction
-        .orient(fixed.0, fixed.1)
-        .1
-        .filter(|length| format.packs_pairs() && length % 2 == 1 && !extent.is_empty())
-    {
+    let (row_multiple, col_multiple) = extent.multiples();
+    let length = direction.orient(row_multiple, col_multiple).1;
+    if format.packs_pairs() && length % 2 == 1 && !extent.is_empty() {
+        if direction == Direction::Columnwise && extent.rows_vary() {
+            let rule = format_args!("columnwise {format} packs pairs of rows, so it must be even");
+            return Err(Refusal::value("group_align", length, rule));
+        }
         let rule = format_args!(
             "{direction} {format} packs pairs along a dimension that must be even, not {length}"
         );
@@ -141,11 +145,13 @@ fn check_data(
     let fits = match rows * cols * element.bits() {
         bits if data.len() * found.bits() != bits => false,
         0 => true,
-        _ if format.transposes(direction) => data.shape().first().map_or(1, |&first| first) == cols,
+        _ if recipe.packing().transposes(direction) => {
+            data.shape().first().map_or(1, |&first| first) == cols
+        }
         _ => data.matrix().0 == rows,
     };
     if !fits {
-        let [outer, bytes] = data_shape(format, direction, rows, cols);
+        let [outer, bytes] = data_shape(recipe.packing(), direction, rows, cols);
         let inner = bytes * 8 / found.bits();
         let rule = format_args!(
             "{direction} {format} data of {rows} x {cols} values is [{outer}, {inner}] of {found}"
@@ -163,9 +169,10 @@ pub(super) fn scale_layout(
     recipe: &Recipe,
     direction: Direction,
     extent: &Extent,
+    operands: &Operands,
 ) -> Checked<ScaleLayout> {
     let (format, Extent { rows, cols, .. }) = (recipe.format, *extent);
-    let standard = ScaleLayout::new(format, direction, rows, cols, recipe.swizzle);
+    let standard = ScaleLayout::new(recipe.packing(), direction, rows, cols, recipe.swizzle);
     if extent.is_empty() {
         return Ok(standard);
     }
@@ -175,7 +182,19 @@ pub(super) fn scale_layout(
         return Err(Refusal::dtype(name, scale.dtype(), rule));
     }
     if extent.split.is_some() {
-        let bytes = extent.scale_bytes(format, direction);
+        if !recipe.pad_scales {
+            let reason = "each member's scales are padded";
+            return Err(Refusal::conflict("`pad_scales`=false", "group_sizes", reason));
+        }
+        let bytes = match (extent.is_ragged(), operands.device()) {
+            (false, _) => extent.scale_bytes(format, direction),
+            // SAFETY: the sizes are on the call's device.
+            (true, Some(Device::Cpu)) => unsafe { extent.members() }
+                .last()
+                .map_or(0, |member| member.end_of_scales(format, direction)),
+            // See `Scales::len`.
+            (true, _) => 0,
+        };
         let rule = format_args!("the {direction} scales of this group need {bytes} bytes");
         return if scale.len() >= bytes {
             Ok(standard)
@@ -183,7 +202,7 @@ pub(super) fn scale_layout(
             Err(Refusal::shape(name, scale.shape(), rule))
         };
     }
-    let padded = || scale_shape(format, direction, rows, cols);
+    let padded = || scale_shape(recipe.packing(), direction, rows, cols);
     let layout = match *scale.shape() {
         [outer, inner] if recipe.swizzle => {
             (outer >= padded()[0] && inner >= padded()[1]).then_some(standard)

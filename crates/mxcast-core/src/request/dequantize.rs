@@ -78,7 +78,9 @@ impl<'a> Request<'a> for Dequantize<'a> {
             swizzle: recipe.swizzle,
             row_scaled: recipe.row_scaled,
             rotated: hadamard.is_some(),
+            transpose: direction == Direction::Columnwise && recipe.packing().transpose,
             grouped: self.groups.is_some(),
+            ragged: extent.is_ragged(),
             dtype,
         };
         if !extent.is_empty() {
@@ -153,11 +155,15 @@ impl<'a> Request<'a> for Swizzle<'a> {
         recipe.check_storage()?;
         crate::tensor::checked_matrix(&[rows, cols])?;
         let operands = &mut Operands::new();
-        let extent = Groups::extent(&self.groups, rows, cols, operands)?;
+        // Scales alone can be moved for members of any width.
+        let extent = match &self.groups {
+            Some(groups) => groups.divide(rows, cols, groups.align, operands)?,
+            None => Extent { rows, cols, split: None },
+        };
         let mut scales = |name, tensor, swizzle, access| -> Checked<Scales> {
-            let layout =
-                scale_layout(name, tensor, &Recipe { swizzle, ..recipe }, direction, &extent)?;
-            Ok(Scales { data: operands.claim(name, tensor, access)?, layout })
+            let recipe = &Recipe { swizzle, columnwise: true, ..recipe };
+            let layout = scale_layout(name, tensor, recipe, direction, &extent, operands)?;
+            Ok(Scales { data: operands.claim(name, tensor, access)?, layout, len: tensor.len() })
         };
         let from = scales("scale", &self.input, recipe.swizzle, Access::Read)?;
         let to = scales("out", &self.output, !recipe.swizzle, Access::Write)?;

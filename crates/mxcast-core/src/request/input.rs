@@ -2,10 +2,10 @@
 
 use super::Groups;
 use super::operands::{Access, Operands, float_of};
-use crate::groups::Split;
-use crate::job::{Job, Matrix, Pass, Plan, Source, Stage, SumBias};
+use crate::groups::{GRANULE, Split};
+use crate::job::{Job, Matrix, Pass, Plan, Source, Stage, SumBias, Transform};
 use crate::shapes::InputShape;
-use crate::{Activation, ActivationParameters, Checked, DType, Float, Refusal, Tensor};
+use crate::{Activation, ActivationParameters, Checked, DType, Float, Format, Refusal, Tensor};
 
 /// The values that a call works on.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,11 @@ pub struct Input<'a> {
     pub parameters: ActivationParameters,
     /// The gradient of the activation's output. With it, the values are the gradient of `x`.
     pub grad: Option<Tensor<'a>>,
+    /// For a gated activation: if not zero, its two inputs take turns along each row of `x`, this
+    /// many columns at a time, instead of being its halves. It must be a multiple of 32.
+    pub gate_interleave: usize,
+    /// One float32, float16 or bfloat16 for each row, which multiplies the activation's output.
+    pub row_factors: Option<Tensor<'a>>,
     /// Divides the tensor into members that are cast separately.
     pub groups: Option<Groups<'a>>,
 }
@@ -32,6 +37,8 @@ impl<'a> From<Tensor<'a>> for Input<'a> {
             activation: None,
             parameters: ActivationParameters::default(),
             grad: None,
+            gate_interleave: 0,
+            row_factors: None,
             groups: None,
         }
     }
@@ -58,12 +65,13 @@ impl Input<'_> {
             count: groups.count,
             rows: groups.rows.map(drop),
             cols: groups.cols.map(drop),
+            align: [groups.align.max(1), GRANULE],
         });
         let (matrix, backward) = (self.x.matrix(), self.grad.is_some());
         InputShape { matrix, activation: self.activation, backward, split }
     }
 
-    /// Whether `tensor`, which is `x` or `grad`, must be copied into row-major order first.
+    /// Whether `tensor`, which is `x`, `grad` or a residual, must be copied into row-major order first.
     #[doc(hidden)]
     #[inline]
     pub fn needs_copy(&self, tensor: &Tensor) -> bool {
@@ -86,7 +94,38 @@ impl Input<'_> {
 
     #[inline(always)]
     pub(super) fn source(&self, operands: &mut Operands) -> Checked<Source> {
-        let dtype = float_of("x", &self.x)?;
+        self.source_as(float_of("x", &self.x)?, operands)
+    }
+
+    /// The values of `x` as rowwise MXFP8, with these compact scales for the whole.
+    #[cold]
+    pub(super) fn decoded(&self, scale: &Tensor, operands: &mut Operands) -> Checked<Source> {
+        let format = match self.x.dtype() {
+            DType::E4M3 => Format::Mxfp8,
+            DType::E5M2 => Format::Mxfp8E5m2,
+            other => return Err(Refusal::dtype("x", other, "with scales it must be FP8")),
+        };
+        let has_widths = self.groups.is_some_and(|groups| groups.cols.is_some());
+        if self.activation.is_some() || self.row_factors.is_some() || has_widths {
+            let others = "`activation`, `row_factors` or `group_columns`";
+            return Err(Refusal::conflict("a quantized `x`", others, "it is only decoded"));
+        }
+        if !self.x.is_contiguous() {
+            return Err(Refusal::shape("x", self.x.shape(), "with scales it must be contiguous"));
+        }
+        let mut source = self.source_as(Float::F32, operands)?;
+        let ((rows, cols), (lines, stride)) = (self.x.matrix(), scale.matrix());
+        if scale.dtype().bits() != 8 || lines < rows || stride < format.blocks(cols) {
+            let rule = format_args!("it must hold a byte for each block of {rows} x {cols} values");
+            return Err(Refusal::shape("x.scale", scale.shape(), rule));
+        }
+        let data = operands.claim("x.scale", scale, Access::Read)?;
+        source.transform = Some(Transform::Decode { format, scales: Matrix { data, stride } });
+        Ok(source)
+    }
+
+    #[inline(always)]
+    fn source_as(&self, dtype: Float, operands: &mut Operands) -> Checked<Source> {
         let (rows, cols) = self.matrix();
         let input = self.rows_of("x", &self.x, operands)?;
         if let Some(activation) = self.activation {
@@ -94,6 +133,11 @@ impl Input<'_> {
         }
         let grad = self.grad.as_ref().map(|grad| self.checked_grad(grad, operands)).transpose()?;
         let extent = Groups::extent(&self.groups, rows, cols, operands)?;
+        Groups::check_for_pass(&extent)?;
+        if self.gate_interleave != 0 {
+            self.check_interleave()?;
+        }
+        let factors = self.row_factors.as_ref().map(|factors| self.factors(factors, operands));
         Ok(Source {
             extent,
             dtype,
@@ -101,11 +145,37 @@ impl Input<'_> {
             grad,
             activation: self.activation,
             parameters: self.parameters,
+            gate_interleave: self.gate_interleave,
+            transform: factors.transpose()?,
         })
     }
 
+    fn check_interleave(&self) -> Checked {
+        let (turn, width) = (self.gate_interleave, self.x.matrix().1 / 2);
+        if !self.is_gated() {
+            let found =
+                format_args!("activation {}", self.activation.map_or("None", Activation::name));
+            return Err(Refusal::conflict("gate_interleave", found, "it needs a gated one"));
+        }
+        if !turn.is_multiple_of(32) || !width.is_multiple_of(turn) {
+            let rule = format_args!("it must be a multiple of 32 that divides the width, {width}");
+            return Err(Refusal::value("gate_interleave", turn, rule));
+        }
+        Ok(())
+    }
+
+    fn factors(&self, factors: &Tensor, operands: &mut Operands) -> Checked<Transform> {
+        if self.groups.is_some_and(|groups| groups.cols.is_some()) {
+            let reason = "they need members of one width";
+            return Err(Refusal::conflict("row_factors", "group_columns", reason));
+        }
+        let values =
+            operands.any_floats("row_factors", factors, self.x.matrix().0, Access::Read)?;
+        Ok(Transform::Factors { values, gradient: None })
+    }
+
     #[inline(always)]
-    fn rows_of(
+    pub(super) fn rows_of(
         &self,
         name: &'static str,
         tensor: &Tensor,

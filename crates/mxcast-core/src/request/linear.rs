@@ -121,7 +121,9 @@ impl<'a> LinearInput<'a> {
     #[inline(always)]
     fn claim(&self, operands: &mut Operands) -> Checked<(Tokens, usize)> {
         match self {
-            Self::Values(input @ Input { activation: None, groups: None, .. }) => {
+            Self::Values(
+                input @ Input { activation: None, row_factors: None, groups: None, .. },
+            ) => {
                 let source = input.source(operands)?;
                 check_alignment("x", &input.x)?;
                 Ok((Tokens::Values(source.input), source.extent.rows))
@@ -134,6 +136,9 @@ impl<'a> LinearInput<'a> {
             Self::Values(Input { activation: Some(activation), .. }) => {
                 let first = format_args!("`activation` {activation}");
                 Err(Refusal::conflict(first, "a linear product", "it fuses none"))
+            }
+            Self::Values(Input { row_factors: Some(_), .. }) => {
+                Err(Refusal::conflict("row_factors", "a linear product", "it fuses none"))
             }
             _ => {
                 let rule = "it must be one tensor, whose rows `group_sizes` shares out";
@@ -174,7 +179,7 @@ impl<'a> Linear<'a> {
             (None, Some(_)) => {
                 Err(Refusal::conflict("group_sizes", "a `w` that has no groups", CAST_EXPERTS))
             }
-            (Some(Groups { count, rows: None, cols: None }), counts) => {
+            (Some(Groups { count, rows: None, cols: None, .. }), counts) => {
                 if matches!(*self.w.shape, [experts, _, _] if experts != *count) {
                     let rule = format_args!("it has {count} members, but {CAST_EXPERTS}");
                     return Err(Refusal::shape("w", self.w.shape, rule));
@@ -270,8 +275,9 @@ impl<'a> Request<'a> for Linear<'a> {
         if let LinearInput::Values(input) = &self.x { Some(input) } else { None }
     }
 
-    fn input_mut(&mut self) -> Option<&mut Input<'a>> {
-        if let LinearInput::Values(input) = &mut self.x { Some(input) } else { None }
+    fn strided_mut(&mut self) -> [Option<&mut Tensor<'a>>; 3] {
+        let LinearInput::Values(input) = &mut self.x else { return [None, None, None] };
+        [Some(&mut input.x), input.grad.as_mut(), None]
     }
 }
 

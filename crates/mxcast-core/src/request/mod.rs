@@ -11,6 +11,7 @@ mod input;
 mod linear;
 mod operands;
 mod quantize;
+mod rows;
 mod unquantized;
 mod utility;
 
@@ -21,17 +22,18 @@ pub use groups::Groups;
 pub use input::{DBias, Input};
 pub use linear::{Linear, LinearInput, QuantizedView};
 pub use quantize::{Quantize, Rng};
+pub use rows::Norm;
 pub use unquantized::{Activate, ComputeAmax, Hadamard};
-pub use utility::{RunningSums, Store, Zero};
+pub use utility::{Differences, RunningSums, Store, Zero};
 
-use crate::Checked;
 use crate::job::Plan;
+use crate::{Checked, Tensor};
 
 /// A call that mxcast can run.
 pub trait Request<'a>: Copy + sealed::Sealed {
     /// Checks every argument and adds the jobs to an empty `plan`. It writes no tensor.
     ///
-    /// The tensors of [`input_mut`](Self::input_mut) must be [readable in place](Input::needs_copy).
+    /// The tensors of [`strided_mut`](Self::strided_mut) must be [readable in place](Input::needs_copy).
     #[doc(hidden)]
     fn plan(&self, plan: &mut Plan<'a>) -> Checked;
 
@@ -41,10 +43,16 @@ pub trait Request<'a>: Copy + sealed::Sealed {
         None
     }
 
-    /// The input, for replacing a strided tensor with its copy.
+    /// A norm's residual, which may have any strides too.
     #[doc(hidden)]
-    fn input_mut(&mut self) -> Option<&mut Input<'a>> {
+    fn residual(&self) -> Option<&Tensor<'a>> {
         None
+    }
+
+    /// The input's `x` and `grad`, and the residual, for replacing each with its copy.
+    #[doc(hidden)]
+    fn strided_mut(&mut self) -> [Option<&mut Tensor<'a>>; 3] {
+        [None, None, None]
     }
 }
 
@@ -61,7 +69,7 @@ macro_rules! requests {
         const MOST_TENSORS: usize = {
             let mut largest = 0;
             $(if size_of::<$request>() > largest { largest = size_of::<$request>() })+
-            largest / size_of::<crate::Tensor>()
+            largest / size_of::<Tensor>()
         };
     };
 }
@@ -70,6 +78,7 @@ requests!(
     Activate,
     ComputeAmax,
     Dequantize,
+    Differences,
     Hadamard,
     Linear,
     Quantize,
@@ -79,15 +88,20 @@ requests!(
     Zero
 );
 
-/// Implements the input accessors of [`Request`] for a type with an `input` field.
+/// Implements the input accessors of [`Request`] for a type with an `input` field, and maybe a `norm`.
 macro_rules! has_input {
-    () => {
+    ($($norm:ident)?) => {
         fn input(&self) -> Option<&Input<'a>> {
             Some(&self.input)
         }
 
-        fn input_mut(&mut self) -> Option<&mut Input<'a>> {
-            Some(&mut self.input)
+        $(fn residual(&self) -> Option<&Tensor<'a>> {
+            self.$norm.as_ref()?.residual.as_ref()
+        })?
+
+        fn strided_mut(&mut self) -> [Option<&mut Tensor<'a>>; 3] {
+            let residual = None$(.or(self.$norm.as_mut().and_then(|norm| norm.residual.as_mut())))?;
+            [Some(&mut self.input.x), self.input.grad.as_mut(), residual]
         }
     };
 }

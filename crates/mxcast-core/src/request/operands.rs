@@ -6,6 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::MOST_TENSORS;
 use crate::groups::Integers;
+use crate::job::Floats;
 use crate::{Checked, DType, Device, Float, Refusal, Tensor};
 
 /// What a call does with a tensor.
@@ -131,6 +132,18 @@ impl Operands {
         let Some(tensor) = tensor else { return Ok(ptr::null_mut()) };
         let data = self.array(name, tensor, DType::F32, len, access)?;
         Ok(if len == 0 { ptr::null_mut() } else { data.cast() })
+    }
+
+    /// Claims `len` numbers of any of the unquantized types.
+    pub fn any_floats(
+        &mut self,
+        name: &'static str,
+        tensor: &Tensor,
+        len: usize,
+        access: Access,
+    ) -> Checked<Floats> {
+        let dtype = float_of(name, tensor)?;
+        Ok(Floats { data: self.array(name, tensor, dtype.dtype(), len, access)?, dtype })
     }
 
     /// Claims `len` integers of either width.

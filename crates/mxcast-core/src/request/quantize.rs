@@ -4,9 +4,9 @@ use std::ptr;
 
 use super::operands::{Access, Operands};
 use super::unquantized::check_rotatable;
-use super::{Activate, Amax, Buffers, DBias, Input, Request, has_input};
+use super::{Activate, Amax, Buffers, DBias, Input, Norm, Request, has_input, rows};
 use crate::job::{Blocks, Epilogue, Job, Pass, Plan, RngState, Side, Source, Stage};
-use crate::{Checked, DType, Direction, Recipe, Refusal, Tensor};
+use crate::{Checked, DType, Device, Direction, Recipe, Refusal, Tensor};
 
 /// Casts values to a block-scaled format.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,16 @@ pub struct Quantize<'a> {
     pub dbias: Option<DBias<'a>>,
     /// One float32 that is read when the cast runs. If it is 1, nothing is written.
     pub noop: Option<Tensor<'a>>,
+    /// Normalise the rows of the input first.
+    pub norm: Option<Norm<'a>>,
+    /// In a backward pass, receives the gradient of the input's `row_factors`, in any float type.
+    pub row_factors_grad: Option<Tensor<'a>>,
+    /// One float32 for each column, zero or more, by which [`Recipe::search`] weights the squared
+    /// errors of the rowwise copy. On a GPU they are not checked.
+    pub importance: Option<Tensor<'a>>,
+    /// Makes `x` the elements of rowwise MXFP8, with these compact scales for the whole.
+    #[doc(hidden)]
+    pub input_scale: Option<Tensor<'a>>,
 }
 
 /// The seed and offset of stochastic rounding. They are read and never advanced.
@@ -59,6 +69,10 @@ impl<'a> Quantize<'a> {
             hadamard_matrix: None,
             dbias: None,
             noop: None,
+            norm: None,
+            row_factors_grad: None,
+            importance: None,
+            input_scale: None,
         }
     }
 
@@ -76,8 +90,14 @@ impl<'a> Quantize<'a> {
             );
             return Err(Refusal::shape("x", input.x.shape(), rule));
         }
-        if self.noop.is_some() && (input.activation.is_some() || self.dbias.is_some()) {
-            let fused = if self.dbias.is_some() { "dbias" } else { "activation" };
+        if self.noop.is_some()
+            && (input.activation.is_some() || self.dbias.is_some() || self.norm.is_some())
+        {
+            let fused = match self {
+                Self { dbias: Some(_), .. } => "dbias",
+                Self { norm: Some(_), .. } => "norm",
+                _ => "activation",
+            };
             return Err(Refusal::conflict("noop", fused, "a fused call cannot be skipped"));
         }
         Ok(())
@@ -94,7 +114,60 @@ impl<'a> Quantize<'a> {
         if !self.recipe.has(direction) {
             return Ok(None);
         }
-        self.output.side(&self.recipe, direction, &source.extent, Access::Write, operands).map(Some)
+        let side =
+            self.output.side(&self.recipe, direction, &source.extent, Access::Write, operands)?;
+        if source.extent.is_ragged() {
+            self.check_room(direction, &side, source, operands)?;
+        }
+        Ok(Some(side))
+    }
+
+    /// Nobody reads sizes that are on a GPU, so the scales of a ragged group must suit any.
+    #[cold]
+    fn check_room(
+        &self,
+        direction: Direction,
+        side: &Side,
+        source: &Source,
+        operands: &Operands,
+    ) -> Checked {
+        let is_known = operands.device() == Some(Device::Cpu)
+            || self.input.groups.is_some_and(|groups| groups.scales_fit);
+        let bytes = source.extent.scale_bytes(self.recipe.format, direction);
+        if is_known || side.scales.len >= bytes {
+            return Ok(());
+        }
+        let name = direction.orient("scale", "columnwise_scale").0;
+        let rule = format_args!("with `group_sizes` on a GPU, the worst case needs {bytes} bytes");
+        Err(Refusal::value(name, format_args!("{} bytes", side.scales.len), rule))
+    }
+
+    #[cold]
+    fn importance(
+        &self,
+        importance: &Tensor,
+        source: &Source,
+        operands: &mut Operands,
+    ) -> Checked<*const f32> {
+        let clash = match &self.recipe {
+            Recipe { search: false, .. } => Some(("`search`=false", "only the search uses it")),
+            Recipe { rowwise: false, .. } => Some(("rowwise=false", "it guides the rowwise copy")),
+            _ => source.extent.cols_vary().then_some(("group_columns", "it has one width")),
+        };
+        if let Some((other, reason)) = clash {
+            return Err(Refusal::conflict("importance", other, reason));
+        }
+        let cols = source.extent.cols;
+        let weights = operands.floats("importance", &Some(*importance), cols, Access::Read)?;
+        for col in 0..if importance.device() == Device::Cpu { cols } else { 0 } {
+            // SAFETY: as many floats were just claimed, on the CPU.
+            let weight = unsafe { *weights.add(col) };
+            if !(weight >= 0.0 && weight.is_finite()) {
+                let name = format_args!("`importance`[{col}]");
+                return Err(Refusal::value(name, weight, "it must be finite, and zero or more"));
+            }
+        }
+        Ok(weights)
     }
 
     #[inline]
@@ -139,13 +212,18 @@ impl<'a> Quantize<'a> {
 }
 
 impl<'a> Request<'a> for Quantize<'a> {
-    has_input!();
+    has_input!(norm);
 
     fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let Self { input, recipe, .. } = self;
-        let scheme = recipe.scheme(self.rng.is_some())?;
+        let mut scheme = recipe.scheme(self.rng.is_some())?;
+        scheme.importance = self.importance.is_some();
         let operands = &mut Operands::new();
-        let source = input.source(operands)?;
+        let mut source = match &self.input_scale {
+            None => input.source(operands)?,
+            Some(scale) => input.decoded(scale, operands)?,
+        };
+        rows::attach(&self.norm, &self.row_factors_grad, input, &mut source, operands)?;
         self.check_source(&source)?;
 
         let mut blocks = Blocks {
@@ -156,6 +234,10 @@ impl<'a> Request<'a> for Quantize<'a> {
             hadamard_mask: recipe.hadamard.unwrap_or(0),
             hadamard_matrix: self.hadamard_matrix(operands)?,
             rng: self.rng_state(operands)?,
+            importance: match &self.importance {
+                None => ptr::null(),
+                Some(importance) => self.importance(importance, &source, operands)?,
+            },
         };
         let mut pass = Pass::of(source, operands.noop(&self.noop)?);
         let sum = self
@@ -172,6 +254,9 @@ impl<'a> Request<'a> for Quantize<'a> {
             plan.set(Stage::Main, Job::Pass(Pass { epilogue: Epilogue::Blocks(blocks), ..pass }));
         }
         plan.set_sum(sum);
+        if source.reduces_rows() {
+            plan.reduce_rows_once(&source);
+        }
         plan.place(operands.device())
     }
 }

@@ -1,7 +1,7 @@
 //! Passes whose results are not quantized: activations, the Hadamard transform and amaxes.
 
 use super::operands::{Access, Operands, float_of};
-use super::{Buffers, DBias, Input, Request, has_input};
+use super::{Buffers, DBias, Input, Norm, Request, has_input, rows};
 use crate::groups::Extent;
 use crate::job::{Clear, Epilogue, Job, Pass, Plan, Source, Stage};
 use crate::{Checked, DType, Direction, Float, Refusal, Tensor};
@@ -18,21 +18,33 @@ pub struct Activate<'a> {
     pub amax: Option<Tensor<'a>>,
     /// Also sum the columns.
     pub dbias: Option<DBias<'a>>,
+    /// Normalise the rows of the input first.
+    pub norm: Option<Norm<'a>>,
+    /// In a backward pass, receives the gradient of the input's `row_factors`, in any float type.
+    pub row_factors_grad: Option<Tensor<'a>>,
 }
 
 impl<'a> Activate<'a> {
     /// Stores the values in `output`, if there is one.
     pub fn new(input: impl Into<Input<'a>>, output: Option<Tensor<'a>>) -> Self {
-        Self { input: input.into(), output, amax: None, dbias: None }
+        Self {
+            input: input.into(),
+            output,
+            amax: None,
+            dbias: None,
+            norm: None,
+            row_factors_grad: None,
+        }
     }
 }
 
 impl<'a> Request<'a> for Activate<'a> {
-    has_input!();
+    has_input!(norm);
 
     fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         let operands = &mut Operands::new();
-        let source = self.input.source(operands)?;
+        let mut source = self.input.source(operands)?;
+        rows::attach(&self.norm, &self.row_factors_grad, &self.input, &mut source, operands)?;
         let mut pass = Pass::of(source, std::ptr::null());
         if let Some(output) = &self.output {
             let dtype = float_of("out", output)?;
@@ -54,6 +66,9 @@ impl<'a> Request<'a> for Activate<'a> {
             .transpose()?;
         plan.set_pass(Stage::Main, pass);
         plan.set_sum(sum);
+        if source.reduces_rows() {
+            plan.reduce_rows_once(&source);
+        }
         plan.place(operands.device())
     }
 }
@@ -210,9 +225,14 @@ pub(super) fn check_rotatable(source: &Source, x: &Tensor) -> Checked {
 
 /// The transform takes 16 rows at a time.
 pub(super) fn check_whole_runs(name: &'static str, shape: &[usize], extent: &Extent) -> Checked {
-    if let Some(rows) = extent.member_rows().filter(|rows| !rows.is_multiple_of(16)) {
-        let rule = format_args!("hadamard needs a multiple of 16 rows, not {rows}");
-        return Err(Refusal::shape(name, shape, rule));
+    match extent.multiples().0 {
+        rows if rows.is_multiple_of(16) => Ok(()),
+        align if extent.rows_vary() => {
+            Err(Refusal::value("group_align", align, "hadamard needs a multiple of 16"))
+        }
+        rows => {
+            let rule = format_args!("hadamard needs a multiple of 16 rows, not {rows}");
+            Err(Refusal::shape(name, shape, rule))
+        }
     }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Small calls that prepare the arguments of others, in stream order.
 
+use std::num::NonZeroU32;
 use std::ptr;
 
 use super::Request;
@@ -81,9 +82,45 @@ impl<'a> Request<'a> for RunningSums<'a> {
         if !self.output.is_empty() {
             plan.set(
                 Stage::Main,
-                Job::Offsets(Offsets { count, sizes, factors, stride, leading_zero, output }),
+                Job::Offsets(Offsets {
+                    count,
+                    sizes,
+                    factors,
+                    stride,
+                    leading_zero,
+                    inverse: false,
+                    output,
+                }),
             );
         }
+        plan.place(operands.device())
+    }
+}
+
+/// Turns offsets back into sizes: `(offsets[i + 1] - offsets[i]) / stride`.
+#[derive(Clone, Copy, Debug)]
+pub struct Differences<'a> {
+    /// One more than the sizes, as int64 or int32.
+    pub offsets: Tensor<'a>,
+    /// The divisor.
+    pub stride: NonZeroU32,
+    /// The sizes.
+    pub output: Tensor<'a>,
+}
+
+impl<'a> Request<'a> for Differences<'a> {
+    fn plan(&self, plan: &mut Plan<'a>) -> Checked {
+        let (operands, count) = (&mut Operands::new(), self.output.len());
+        let job = Offsets {
+            count,
+            sizes: operands.integers("offsets", &self.offsets, count + 1, Access::Read)?,
+            factors: None,
+            stride: self.stride.get().into(),
+            leading_zero: false,
+            inverse: true,
+            output: operands.integers("sizes", &self.output, count, Access::Write)?,
+        };
+        plan.set(Stage::Main, Job::Offsets(job));
         plan.place(operands.device())
     }
 }

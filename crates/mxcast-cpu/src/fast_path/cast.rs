@@ -133,7 +133,7 @@ impl<'a, R: Register> Caster<'a, R> {
     /// Writes whole tiles' worth of one line's scales, which must be in the padded layout.
     #[inline(always)]
     unsafe fn store(&self, line: usize, first_block: usize, scales: &[u8]) {
-        let Scales { data, layout } = self.scales;
+        let Scales { data, layout, .. } = self.scales;
         let (first, step) = (layout.offset(line, first_block), layout.offset(0, TILE_BLOCKS));
         for (tile, &scales) in scales.as_chunks::<TILE_BLOCKS>().0.iter().enumerate() {
             // SAFETY: passed on from the caller. Both rowwise orders keep a tile's blocks together.

@@ -29,7 +29,7 @@ pub(crate) unsafe fn decode<R: Register>(job: &Decode, task: Region, general: &d
 
 unsafe fn rows<R: Register>(job: &Decode, region: Region) {
     let (format, member) = (job.config.format, region.member);
-    let Scales { data: scales, layout } =
+    let Scales { data: scales, layout, .. } =
         job.side.scales.of_member(&job.extent, member, format, Direction::Rowwise);
     // SAFETY: passed on from the caller. A row of the region has whole tiles of scales.
     stage!(R, unsafe {

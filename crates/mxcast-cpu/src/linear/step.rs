@@ -127,7 +127,7 @@ impl Rows {
 
     #[inline(always)]
     pub fn row(&self, row: usize) -> Row {
-        let Scales { data: scales, layout } = &self.scales;
+        let Scales { data: scales, layout, .. } = &self.scales;
         Row {
             data: self.data.wrapping_add(row * self.pitch),
             bytes: self.pitch,

@@ -71,7 +71,7 @@ impl Matrix {
 impl Scales {
     /// The kernels work out the layout of a group's members themselves.
     #[inline]
-    pub fn of(job::Scales { data, layout }: &job::Scales, extent: &groups::Extent) -> Self {
+    pub fn of(job::Scales { data, layout, .. }: &job::Scales, extent: &groups::Extent) -> Self {
         let data = address(*data);
         if extent.split.is_some() {
             return Self { data, ..Self::zeroed() };

@@ -87,7 +87,7 @@ pub(super) fn launch(
         }
     };
     // The length of a stored line, and a thread's share of it. Sizes that vary are multiples of 128.
-    let (length, share) = match format.transposes(job.config.direction) {
+    let (length, share) = match job.config.packing().transposes(job.config.direction) {
         true => (whole.member_rows().unwrap_or(0), shape.depth as usize),
         false => (extent.cols as usize, WIDTH as usize),
     };

@@ -18,7 +18,7 @@ mod utility;
 mod walk;
 
 use mxcast_core::config::KernelConfig;
-use mxcast_core::job::Job;
+use mxcast_core::job::{Job, Plan};
 use mxcast_core::{Result, Stream};
 
 pub(crate) use self::arguments::Argument;
@@ -26,7 +26,7 @@ use self::decode::DecodeShape;
 use self::pass::PassShape;
 pub(crate) use self::stub::{ENTRY, Stub};
 use crate::function::{Function, Queue};
-use crate::{Context, Successor, Target};
+use crate::{Context, Gpu, Successor, Target};
 
 macro_rules! headers {
     ($($name:literal)+) => {
@@ -67,6 +67,14 @@ pub(crate) fn stubs(config: &KernelConfig, target: &Target) -> Vec<Stub> {
         KernelConfig::Gather => gather::stub(),
         KernelConfig::Offsets => utility::offsets_stub(),
     }]
+}
+
+impl Gpu {
+    /// One job that does all of `plan` faster than its jobs would, if there is one.
+    #[inline]
+    pub fn fuse<'a>(&self, _plan: &Plan<'a>) -> Option<Job<'a>> {
+        None
+    }
 }
 
 impl Context {

@@ -84,7 +84,12 @@ pub(super) fn check_stored(options: &Options, arguments: &mut Arguments) -> Resu
 pub(super) fn check_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> {
     let (rows, cols) = (arguments.value("rows")?, arguments.value("cols")?);
     let (sizes, columns) = (arguments.list("group_sizes")?, arguments.list("group_columns")?);
-    Groups::check_lists([sizes.as_deref(), columns.as_deref()], rows, cols)
+    Groups::check_lists(
+        [sizes.as_deref(), columns.as_deref()],
+        mxcast_core::groups::GRANULE,
+        rows,
+        cols,
+    )
 }
 
 /// `sizes; out`

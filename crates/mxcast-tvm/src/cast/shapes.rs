@@ -37,7 +37,7 @@ pub(super) fn shapes(options: &Options, arguments: &mut Arguments) -> Result<Arr
     let count: Option<usize> = arguments.value("the number of members")?;
     let mut vary = |name| arguments.value(name).map(|vary: bool| vary.then_some(()));
     let (rows, cols) = (vary("rows vary")?, vary("columns vary")?);
-    let split = count.map(|count| Split { count: count.max(1), rows, cols });
+    let split = count.map(|count| Split::new(count.max(1), rows, cols));
     let input =
         InputShape { activation: options.activation, backward, split, ..InputShape::new(&x)? };
 

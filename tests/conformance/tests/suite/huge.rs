@@ -94,7 +94,8 @@ fn corners(rows: usize, cols: usize, format: Format, directions: Directions, swi
         };
         for &(direction, [(ref data, [_, width]), (ref scale, _)]) in &sides {
             let [data_name, scale_name, _] = names(direction);
-            let (outer, inner) = if format.transposes(direction) {
+            let (outer, inner) = if mxcast_core::layout::Packing::from(format).transposes(direction)
+            {
                 (col_range, row_range)
             } else {
                 (row_range, col_range)

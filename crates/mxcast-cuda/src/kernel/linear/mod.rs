@@ -77,7 +77,9 @@ fn block_decoder(Storage { format, scale_type, swizzle, .. }: Storage) -> Decode
         swizzle,
         row_scaled: false,
         rotated: false,
+        transpose: false,
         grouped: false,
+        ragged: false,
         dtype,
     }
 }
@@ -134,7 +136,7 @@ impl Kernels {
                 let cols = job.extent.cols;
                 let values = queue.context.scratch(2 * job.tokens * cols, queue.stream)?;
                 self.decode_blocks(job, storage, side, values.as_ptr(), queue)?;
-                let GlobalAmax { data, value } = side.amax;
+                let GlobalAmax { data, value, .. } = side.amax;
                 (arguments.x, arguments.x_stride) = (address(values.as_ptr()), cols as u64);
                 (arguments.x_amax, arguments.x_amax_step) =
                     (address(data), storage.row_scaled.into());
@@ -162,7 +164,10 @@ impl Kernels {
         let decode = job::Decode {
             config,
             extent: groups::Extent { rows: job.tokens, cols: job.extent.cols, split: None },
-            side: job::Side { amax: GlobalAmax { data: ptr::null(), value: 1.0 }, ..side },
+            side: job::Side {
+                amax: GlobalAmax { data: ptr::null(), value: 1.0, is_gain: false },
+                ..side
+            },
             range: 1.0,
             hadamard_mask: 0,
             output,

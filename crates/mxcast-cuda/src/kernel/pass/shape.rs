@@ -209,8 +209,14 @@ mod tests {
             if epilogue == EpilogueConfig::RotatedAmax && (dtype != Float::BF16 || dbias) {
                 continue;
             }
-            let config =
-                PassConfig { dtype, activation, backward, grouped, dbias, amax: true, epilogue };
+            let config = PassConfig {
+                activation,
+                backward,
+                grouped,
+                dbias,
+                amax: true,
+                ..PassConfig::new(dtype, epilogue)
+            };
             let PassShape { walk, depth, .. } = PassShape::of(&config);
             let stages = match epilogue {
                 EpilogueConfig::Blocks(Scheme {
