@@ -1,6 +1,6 @@
 # The C ABI only grows, so a release serves any request for its own version or an older one.
 
-set(PACKAGE_VERSION "0.1.0")
+set(PACKAGE_VERSION "@VERSION@")
 
 if(PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE FALSE)
