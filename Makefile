@@ -1,23 +1,29 @@
 # Every target sets up what it needs, in folders named .venv*.
 #
-#   make demo           cast a matrix to each format, on the GPU if there is one
+#   make demo           cast a matrix to each format and multiply by it, on the GPU if there is one
 #   make test           the Rust, C, C++ and Python tests; no PyTorch and no GPU
+#   make test-surface   the part of those that guards the public surface of each release
+#   make test-nvrtc     every launch shape of the CUDA kernels, compiled by the real NVRTC
+#   make test-fake-gpu  the arithmetic of the CUDA kernels, emulated as sm_80, sm_90 and sm_100
 #   make test-peers     the tests against PyTorch, JAX, torchao and others; large downloads
 #   make test-oldest    the Python tests with the oldest TVM-FFI, and a few with the oldest PyTorch
 #   make test-loaders   converted checkpoints, loaded by vLLM and transformers on the CPU; 9 GB
-#   make test-fake-gpu  the arithmetic of the CUDA kernels, emulated as sm_80, sm_90 and sm_100
 #   make test-gpu       the tests that need a GPU and a driver for CUDA 13
 #   make bench          the benchmark, on the GPU if there is one
-#   make lint           rustfmt, clippy, ruff and mypy
+#   make lint           rustfmt, clippy, clang-format, ruff and mypy
+#   make format         rewrite the sources as those formatters want them
 #   make dev            install the checkout into .venv, editable; again after a change in Rust
+#   make release        build a manylinux wheel, an sdist and the crates, and try them; no upload
 #
-# PROFILE=dev builds the library in a fraction of the time, and it runs slower.
+# .venv gets a quick build, and the other environments get an optimised wheel. PROFILE=release or
+# PROFILE=dev chooses for both, but never for `make release`. WHEEL=FILE uses a wheel that you have.
 # test-oldest needs micromamba, or CONDA=conda; test-loaders needs Python 3.11 or later.
 # ARGS goes to pytest, the demo or the benchmark: make test-python ARGS='-k swizzle'
 
 PYTHON ?= python3
-PROFILE ?= release
 CONDA ?= micromamba
+DEV_PROFILE := $(or $(PROFILE),dev)
+WHEEL_PROFILE := $(or $(PROFILE),release)
 
 # cargo rebuilds the bridge when PATH changes, so it always runs with the small environment's.
 VENV := $(CURDIR)/.venv
@@ -26,9 +32,10 @@ OLDEST := $(CURDIR)/.venv-oldest
 OLDEST_PEERS := $(CURDIR)/.venv-oldest-peers
 LOADERS := $(CURDIR)/.venv-loaders
 export PATH := $(VENV)/bin:$(PATH)
-export MXCAST_BUILD_PROFILE := $(PROFILE)
 WITH_PEERS := PATH="$(PEERS)/bin:$$PATH"
 PIP := python -m pip --quiet --disable-pip-version-check
+INSTALL_WHEEL := $(PIP) install --no-deps --force-reinstall $(or $(WHEEL),dist/mxcast-*.whl)
+NEEDS_WHEEL := $(if $(WHEEL),,wheel)
 
 # The driver's major version of CUDA, or nothing without a GPU.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9][0-9]*\).*/\1/p')
@@ -36,48 +43,79 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9][0-
 CONFORMANCE := cargo test --locked --package mxcast-conformance
 sanitized = --config "target.'cfg(unix)'.runner='compute-sanitizer --error-exitcode 1 --tool $(1)'"
 
+# These Rust tests spend minutes in NVRTC, so test-nvrtc runs them and test-rust does not.
+NVRTC_SWEEPS := every_shape_compiles every_stage_compiles every_tile_of_a_product_compiles
+
+# The `mxcast` crate, and those that it needs.
+CRATES := mxcast-core mxcast-cpu mxcast-cuda mxcast
+
+# The records of releases are generated, so they are not formatted.
+C_SOURCES = $(shell find benches crates examples ffi tests -path 'tests/surface/[0-9]*' -prune -o \
+	-regex '.*\.\(c\|cc\|h\|cu\|cuh\)' -print)
+
 .NOTPARALLEL:
-.PHONY: demo dev wheel peers test test-rust test-python test-peers test-oldest test-fake-gpu
-.PHONY: test-loaders test-gpu has-gpu bench lint clean
+.PHONY: demo dev wheel peers release test test-rust test-python test-surface test-nvrtc
+.PHONY: test-fake-gpu test-peers test-oldest test-loaders test-gpu has-gpu bench lint format clean
 
 demo: dev $(if $(CUDA),.venv/demo-cuda$(if $(filter 12,$(CUDA)),12,13).installed)
 	"$(VENV)/bin/python" examples/demo.py $(ARGS)
+	$(if $(filter dev,$(DEV_PROFILE)),@echo "This is a quick build. For the real speed: make demo PROFILE=release")
 
 dev: .venv/build.installed
 	@echo "Building mxcast; the first time takes a few minutes."
+	MXCAST_BUILD_PROFILE=$(DEV_PROFILE) \
 	"$(VENV)/bin/"$(PIP) install --no-build-isolation --no-deps --editable .
 
 wheel: .venv/build.installed
 	rm -f dist/mxcast-*.whl
+	MXCAST_BUILD_PROFILE=$(WHEEL_PROFILE) \
 	"$(VENV)/bin/"$(PIP) wheel --no-build-isolation --no-deps --wheel-dir dist .
 
-peers: wheel .venv-peers/peers.installed
+peers: $(NEEDS_WHEEL) .venv-peers/peers.installed
 	"$(PEERS)/bin/"$(PIP) install --no-deps --group transformer-engine
-	"$(PEERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+	"$(PEERS)/bin/"$(INSTALL_WHEEL)
 
-test: test-rust test-python
+# pip builds the wheel from the sdist, as it does for a user who installs that. The wheel must not
+# bring libtvm_ffi.so along: a second copy in a process aborts it. A test builds the crates, since
+# cargo's own check would reuse whatever it unpacked the last time that it saw this version.
+release: .venv/release.installed
+	rm -rf dist build
+	"$(VENV)/bin/hatchling" build --target sdist --directory dist
+	MXCAST_BUILD_PROFILE=release \
+	"$(VENV)/bin/"$(PIP) wheel --no-cache-dir --no-deps --wheel-dir build dist/mxcast-*.tar.gz
+	"$(VENV)/bin/auditwheel" repair --exclude libtvm_ffi.so --only-plat --wheel-dir dist build/*.whl
+	cargo package --locked --allow-dirty --no-verify $(addprefix --package ,$(CRATES))
+	"$(VENV)/bin/python" -m pytest tests/release $(ARGS)
+
+test: test-rust test-python test-surface
 
 test-rust: .venv/test.installed
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- $(addprefix --skip ,$(NVRTC_SWEEPS))
+
+test-nvrtc: .venv/test.installed
+	cargo test --locked --workspace --tests -- $(NVRTC_SWEEPS)
 
 test-python: dev .venv/test.installed
 	"$(VENV)/bin/python" -m pytest tests/python $(ARGS)
+
+test-surface: dev .venv/surface.installed
+	"$(VENV)/bin/python" -m pytest tests/surface $(ARGS)
 
 test-peers: peers
 	$(WITH_PEERS) python -m pytest tests/peers $(ARGS)
 
 # With no compiler on PATH, TVM-FFI cannot build its own exporter for the old PyTorch.
-test-oldest: wheel .venv-oldest/oldest.installed .venv-oldest-peers/oldest-peers.installed
-	"$(OLDEST)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+test-oldest: $(NEEDS_WHEEL) .venv-oldest/oldest.installed .venv-oldest-peers/oldest-peers.installed
+	"$(OLDEST)/bin/"$(INSTALL_WHEEL)
 	"$(OLDEST)/bin/python" -m pip check
 	PATH="$(OLDEST)/bin:$$PATH" python -m pytest tests/python $(ARGS)
 	"$(OLDEST)/bin/python" examples/demo.py --size 256
-	"$(OLDEST_PEERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+	"$(OLDEST_PEERS)/bin/"$(INSTALL_WHEEL)
 	PATH="$(OLDEST_PEERS)/bin" TVM_FFI_CACHE_DIR="$(OLDEST_PEERS)/cache" \
 	python -m pytest tests/oldest
 
-test-loaders: wheel .venv-loaders/loaders.installed
-	"$(LOADERS)/bin/"$(PIP) install --no-deps --force-reinstall dist/mxcast-*.whl
+test-loaders: $(NEEDS_WHEEL) .venv-loaders/loaders.installed
+	"$(LOADERS)/bin/"$(INSTALL_WHEEL)
 	PATH="$(LOADERS)/bin:$$PATH" python -m pytest tests/loaders $(ARGS)
 
 # The parts of the conformance suite that sweep arithmetic. Each target has a code path of its own.
@@ -109,12 +147,18 @@ bench: peers
 lint: .venv/lint.installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	@echo clang-format --dry-run; "$(VENV)/bin/clang-format" --dry-run --Werror $(C_SOURCES)
 	"$(VENV)/bin/ruff" format --check
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 
+format: .venv/lint.installed
+	cargo fmt --all
+	@echo clang-format -i; "$(VENV)/bin/clang-format" -i $(C_SOURCES)
+	"$(VENV)/bin/ruff" format
+
 clean:
-	rm -rf .venv .venv-peers .venv-oldest .venv-oldest-peers .venv-loaders dist target
+	rm -rf .venv .venv-peers .venv-oldest .venv-oldest-peers .venv-loaders build dist target
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries. conda-forge has a build for the CPU alone.
 .venv-oldest-peers/oldest-peers.installed: | .venv-oldest-peers/bin/pip
@@ -130,8 +174,9 @@ clean:
 	touch $@
 
 # ENVIRONMENT/GROUP.installed records that a dependency group of pyproject.toml is there.
+# Few modules of the large packages are ever imported, so pip need not compile them all.
 %.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/$(PIP) install 'pip>=25.1'
-	$(@D)/bin/$(PIP) install --group $(*F)
+	$(@D)/bin/$(PIP) install --no-compile --group $(*F)
 	touch $@

@@ -10,6 +10,7 @@ import tvm_ffi.libinfo
 
 import mxcast
 from support import doc_examples, native
+from support.quick_build import QUICK_BUILD
 
 PROGRAM = native.ROOT / "tests/c/status.c"
 TVM_FFI_LIBDIR = Path(tvm_ffi.libinfo.find_libtvm_ffi()).parent
@@ -19,7 +20,7 @@ TVM_FFI_LIBDIR = Path(tvm_ffi.libinfo.find_libtvm_ffi()).parent
 def standalone(tmp_path_factory):
     """The prefix that ffi/install fills, after a move."""
     folder = tmp_path_factory.mktemp("standalone")
-    native.run(native.ROOT / "ffi/install", folder / "first", MXCAST_BUILD_PROFILE="dev")
+    native.run(native.ROOT / "ffi/install", folder / "first", **QUICK_BUILD)
     return (folder / "first").rename(folder / "moved")
 
 
@@ -80,6 +81,7 @@ def test_cmake_knows_the_version(tmp_path):
     prefix = native.folder("--libdir").parent
     lists = "cmake_minimum_required(VERSION 3.16)\nproject(app NONE)\nfind_package(mxcast {})"
     configure(tmp_path, prefix, lists.format(f"{mxcast.__version__} EXACT REQUIRED"))
+    configure(tmp_path, prefix, lists.format("0.1 REQUIRED"))
     with pytest.raises(AssertionError, match=r"compatible\s+with\s+requested\s+version"):
         configure(tmp_path, prefix, lists.format("99 REQUIRED"))
 
