@@ -25,6 +25,7 @@ LOSSES = {
         ("track_amax=...", "lost=...", r"quantize\(lost\): Parameter was removed"),
         ("def swizzle(q)", "def swizzle(lost)", r"swizzle\(lost\): Parameter was removed"),
         ("(name, factory,", "(factory, name,", "Positional parameter was moved"),
+        ("(x, activation, *, dtype", "(x, activation, dtype", "Parameter kind was changed"),
         ("verify=True", "verify=False", "default was changed"),
         ("def unswizzle(q)", "def unswizzle()", "was added as required"),
     ],

@@ -4,11 +4,14 @@ Nothing is imported, so `mxcast.torch` is checked without PyTorch.
 """
 
 import importlib.util
+import re
 import textwrap
 from pathlib import Path
 
 import griffe
-from griffe import ParameterKind
+from griffe import BreakageKind, ParameterKind
+
+COLOUR = re.compile(r"\x1b\[\d+m")
 
 
 def record(release, folder):
@@ -24,13 +27,29 @@ def breaks(folder):
             continue
         old, new = parse(path, path.read_text()), parse(path, current[path.stem])
         found += [each.explain() for each in griffe.find_breaking_changes(old, new) if harms(each)]
-    return "\n".join(found)
+    return COLOUR.sub("", "\n".join(found))
 
 
 def harms(change):
-    """A keyword of a TypedDict has no default to keep, so it may become a parameter with any."""
-    is_default = change.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT
-    return not (is_default and "..." in (change.old_value.default, change.new_value.default))
+    """Whether a call that worked can fail after a change that griffe reports."""
+    old, new = change.old_value, change.new_value
+    if change.kind is BreakageKind.PARAMETER_CHANGED_DEFAULT:
+        # A key of a TypedDict shows no default, so it may become a parameter with any.
+        return "..." not in (old.default, new.default)
+    if change.kind is BreakageKind.PARAMETER_CHANGED_KIND:
+        return not is_renamed(old, new)
+    return True
+
+
+def is_renamed(old, new):
+    """Whether a parameter's position went to a new name, while the old name stays as a keyword."""
+    before, after = old.function.parameters, new.function.parameters
+    successor = list(after)[list(before).index(old) :][:1]
+    return new.kind is ParameterKind.keyword_only and any(
+        each.kind is ParameterKind.positional_or_keyword
+        and not (each.required or new.required or each.name in before)
+        for each in successor
+    )
 
 
 def parse(path, stub):
