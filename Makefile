@@ -57,9 +57,14 @@ C_SOURCES = $(shell find benches crates examples ffi tests -path 'tests/surface/
 .PHONY: demo dev wheel peers release test test-rust test-python test-surface test-nvrtc
 .PHONY: test-fake-gpu test-peers test-oldest test-loaders test-gpu has-gpu bench lint format clean
 
+# The times of a quick build would mislead.
 demo: dev $(if $(CUDA),.venv/demo-cuda$(if $(filter 12,$(CUDA)),12,13).installed)
+ifeq ($(DEV_PROFILE),dev)
+	"$(VENV)/bin/python" examples/demo.py --no-times $(ARGS)
+	@echo "For times too, build with full optimisation: make demo PROFILE=release"
+else
 	"$(VENV)/bin/python" examples/demo.py $(ARGS)
-	$(if $(filter dev,$(DEV_PROFILE)),@echo "This is a quick build. For the real speed: make demo PROFILE=release")
+endif
 
 dev: .venv/build.installed
 	@echo "Building mxcast; the first time takes a few minutes."

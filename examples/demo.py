@@ -7,7 +7,7 @@ import argparse
 import importlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -70,54 +70,65 @@ def relative_error(result: np.ndarray, exact: np.ndarray) -> float:
     return float(np.linalg.norm(result - exact) / np.linalg.norm(exact))
 
 
-def show_heading(title: str) -> None:
-    print(f"\n{title}\n{'format':12}{'backend':9}{'MiB':>7}{'error':>8}{'ms':>9}{'GB/s':>9}")
+class Row(NamedTuple):
+    q: mxcast.Quantized
+    backend: str
+    error: float
+    call: Callable[[], object]
+    bytes_moved: int
 
 
-def show_row(q: mxcast.Quantized, error: float, seconds: float, bytes_moved: int) -> None:
-    print(
-        f"{q.format:12}{mxcast.last_dispatch().backend:9}{q.nbytes / 2**20:7.1f}{error:8.1%}"
-        f"{seconds * 1e3:9.3f}{bytes_moved / seconds / 1e9:9.1f}"
-    )
-
-
-def cast(machine: Machine, values: np.ndarray) -> list[mxcast.Quantized]:
-    show_heading("The cast, mxcast.quantize(w, format)")
-    w, packed = machine.upload(values), []
+def cast(machine: Machine, values: np.ndarray) -> Iterator[Row]:
+    w = machine.upload(values)
     for format in FORMATS:
         q = mxcast.quantize(w, format)
-        packed.append(q)
+        backend = mxcast.last_dispatch().backend
         error = relative_error(machine.download(mxcast.dequantize(q)), values)
-        seconds = seconds_per_call(machine, partial(mxcast.quantize, w, format, out=q))
-        show_row(q, error, seconds, values.nbytes + q.nbytes)
-    return packed
+        again = partial(mxcast.quantize, w, format, out=q)
+        yield Row(q, backend, error, again, values.nbytes + q.nbytes)
 
 
-def multiply(
-    machine: Machine, token: np.ndarray, values: np.ndarray, packed: list[mxcast.Quantized]
-) -> None:
-    show_heading("One token times the packed matrix, mxcast.linear(x, q)")
-    x, exact = machine.upload(token), np.einsum("mk,nk->mn", token.astype(np.float32), values)
-    for q in packed:
+def multiply(machine: Machine, token: np.ndarray, values: np.ndarray) -> Iterator[Row]:
+    x, w = machine.upload(token), machine.upload(values)
+    # Unlike `@`, einsum starts no threads that would spin while the calls are timed.
+    exact = np.einsum("mk,nk->mn", token.astype(np.float32), values)
+    for format in FORMATS:
+        q = mxcast.quantize(w, format)
         y = mxcast.linear(x, q)
+        backend = mxcast.last_dispatch().backend
         error = relative_error(machine.download(y), exact)
-        seconds = seconds_per_call(machine, partial(mxcast.linear, x, q, out=y))
-        show_row(q, error, seconds, q.nbytes)
+        yield Row(q, backend, error, partial(mxcast.linear, x, q, out=y), q.nbytes)
+
+
+def show(machine: Machine, title: str, rows: Iterator[Row], timed: bool) -> None:
+    heading = f"{'format':12}{'backend':9}{'MiB':>7}{'error':>8}"
+    print(f"\n{title}\n{heading}" + (f"{'ms':>9}{'GB/s':>9}" if timed else ""))
+    for row in rows:
+        line = f"{row.q.format:12}{row.backend:9}{row.q.nbytes / 2**20:7.1f}{row.error:8.1%}"
+        if timed:
+            seconds = seconds_per_call(machine, row.call)
+            line += f"{seconds * 1e3:9.3f}{row.bytes_moved / seconds / 1e9:9.1f}"
+        print(line)
 
 
 def main() -> None:
     machine = find_machine()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=machine.size, help="rows and columns")
-    size = parser.parse_args().size
+    parser.add_argument("--no-times", action="store_true", help="show only sizes and errors")
+    arguments = parser.parse_args()
+    size, timed = arguments.size, not arguments.no_times
 
     random = np.random.default_rng(0)
     values = random.standard_normal((size, size), np.float32)
     token = random.standard_normal((1, size)).astype(machine.token_dtype)
-    print(f"{size} x {size} float32 ({values.nbytes / 2**20:.1f} MiB) on {machine.name}")
-    multiply(machine, token, values, cast(machine, values))
-    print("\nThe error is RMS, relative to the result in float32. GB/s counts a cast's input and")
-    print("output once, and a product's packed matrix.")
+    print(f"w is {size} x {size} float32 ({values.nbytes / 2**20:.1f} MiB) on {machine.name}")
+    show(machine, "The cast: q = mxcast.quantize(w, format)", cast(machine, values), timed)
+    products = multiply(machine, token, values)
+    show(machine, "One token times the packed matrix: mxcast.linear(x, q)", products, timed)
+    print("\nThe error is RMS, relative to the result in float32.")
+    if timed:
+        print("GB/s counts a cast's input and output once, and a product's packed matrix.")
 
 
 if __name__ == "__main__":

@@ -85,12 +85,13 @@ for out in [mxcast.Quantized("mxfp8", (1, 32), data=OnTheGpu(1, 32), scale=OnThe
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp8_e5m2", "nvfp4", "mxfp4"])
 def test_the_demo_reports_each_format(format, demo_rows):
-    backend, *_, error, _, _ = demo_rows[format]
-    assert backend == "cpu"
-    assert 1 < float(error.rstrip("%")) < 15
+    cast, product = (row for row in demo_rows if row[0] == format)
+    for _, backend, _, error, _, _ in cast, product:
+        assert backend == "cpu"
+        assert 1 < float(error.rstrip("%")) < 15
 
 
 @pytest.fixture(scope="module")
 def demo_rows():
     lines = run(EXAMPLES / "demo.py", "--size", "256", CUDA_VISIBLE_DEVICES="").splitlines()
-    return {words[0]: words[1:] for words in map(str.split, lines) if words}
+    return [line.split() for line in lines if line]
