@@ -107,6 +107,13 @@ impl Codec {
         if self.kind.sign == 0 { magnitude } else { magnitude | x.sign() }
     }
 
+    /// [`round`](Self::round) in fewer steps, for an `x` that is not negative.
+    #[inline(always)]
+    pub fn round_magnitude<R: Register>(self, x: Vector<R>) -> Vector<R> {
+        let x = x.min(self.largest);
+        x + self.rounder(x) - self.rounder(x)
+    }
+
     /// The values of the codes in the low bits of each lane.
     #[inline(always)]
     pub fn decode<R: Register>(self, codes: Vector<R>) -> Vector<R> {

@@ -25,7 +25,7 @@ pub(crate) unsafe fn run<R: Register>(job: &Decode) {
 
 unsafe fn walk<R: Register>(job: &Decode, task: Region) {
     let (DecodeConfig { format, direction, dtype, .. }, member) = (job.config, task.member);
-    let elements = Elements::new(&job.side, member, format, direction);
+    let elements = Elements::new(&job.side, member, job.config.packing(), direction);
     let scales = ScaleBytes::new(&job.side.scales, &job.extent, member, format, direction);
     let (panel, packed) = (&mut Panel::<R>::new(), &mut Packed::new());
     let rows = if direction == Direction::Rowwise { LANES } else { SIDE };

@@ -8,9 +8,10 @@
 //! | Stage | Module |
 //! |---|---|
 //! | share out tasks | `region`, `threads` |
-//! | read values, apply the activation | `values`, `source`, `activation` |
+//! | add up rows, where a pass needs that first | `reduce` |
+//! | read values, apply the activation or the norm | `values`, `source`, `activated`, `activation`, `norm` |
 //! | sum, round, cut into panels | `tile`, `panel` |
-//! | choose scales, encode | `scale`, `codec`, `random`, `quantize` |
+//! | choose scales, encode | `scale`, `search`, `codec`, `random`, `quantize` |
 //! | store data and scales | `storage` |
 //!
 //! `pass` strings these together, and `decode` runs them backwards. On x86-64, `fast_path` has
@@ -25,6 +26,7 @@
 #[macro_use]
 mod simd;
 
+mod activated;
 mod activation;
 mod codec;
 mod decode;
@@ -33,12 +35,15 @@ mod fast_path;
 mod float_mode;
 mod gather;
 mod linear;
+mod norm;
 mod panel;
 mod pass;
 mod quantize;
 mod random;
+mod reduce;
 mod region;
 mod scale;
+mod search;
 mod source;
 mod storage;
 mod threads;
@@ -65,16 +70,6 @@ impl Kernel for Job<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             match self {
-                // TEMPORARY
-                _ if self.extent().is_some_and(|extent| extent.is_ragged()) => reference::run(self),
-                Job::Decode(job) if job.config.transpose => reference::run(self),
-                Job::Pass(job)
-                    if job.source.transform.is_some()
-                        || job.source.gate_interleave != 0
-                        || matches!(&job.epilogue, mxcast_core::job::Epilogue::Blocks(b) if b.scheme.transpose || b.scheme.search || b.sides().any(|(_, s)| s.amax.is_gain)) =>
-                {
-                    reference::run(self)
-                }
                 Job::Pass(job) => pass::run::<R>(job),
                 Job::Decode(job) => decode::run::<R>(job),
                 Job::Linear(job) => linear::run::<R>(job),

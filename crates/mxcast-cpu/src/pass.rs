@@ -6,17 +6,17 @@ use mxcast_core::job::{Blocks, Epilogue, Pass, SKIP};
 use mxcast_core::reference::block;
 use mxcast_core::{Direction, Float};
 
-use crate::fast_path;
 use crate::panel::Panel;
 use crate::quantize::Quantizer;
 use crate::region::{Region, SIDE, for_each_task};
 use crate::simd::{LANES, Register};
-use crate::source;
 use crate::storage::{Elements, Packed, ScaleBytes};
 use crate::tile::{CodeTile, Tile, with_tiles};
+use crate::{fast_path, reduce, source};
 
 /// Runs a job whose tensors are borrowed.
 pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
+    assert!(!pass.finds_amax, "only a GPU finds the amax during the cast");
     let extent = &pass.source.extent;
     // SAFETY: the job's buffers hold every member. Tasks write apart, but for atomic amaxes.
     unsafe {
@@ -25,8 +25,9 @@ pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
         }
         if let Epilogue::Blocks(blocks) = &pass.epilogue {
             for (_, side) in blocks.sides().filter(|(_, side)| !side.record.is_null()) {
-                (0..extent.count())
-                    .for_each(|index| *side.record.add(index) = side.amax.get(index));
+                for index in 0..extent.count() {
+                    *side.record.add(index) = side.amax.tensor_scale(index, blocks.range).amax;
+                }
             }
         }
         let general = |pass: &Pass, region: Region| {
@@ -34,7 +35,11 @@ pub(crate) unsafe fn run<R: Register>(pass: &Pass) {
                 Worker { pass, tile, codes, panel: Panel::<R>::new() }.walk(region)
             })
         };
-        for_each_task(extent, &|task| fast_path::pass::<R>(pass, task, &general));
+        let work = |pass: &Pass, task: Region| fast_path::pass::<R>(pass, task, &general);
+        match pass.source.reduces_rows() {
+            true => reduce::run::<R>(pass, &work),
+            false => for_each_task(extent, &|task| work(pass, task)),
+        }
     }
 }
 
@@ -83,7 +88,7 @@ impl<R: Register> Worker<'_, R> {
             let (member, format) = (task.member, blocks.scheme.format);
             let mut sides = [None, None];
             for (slot, (direction, side)) in sides.iter_mut().zip(blocks.sides()) {
-                let elements = Elements::new(side, member, format, direction);
+                let elements = Elements::new(side, member, blocks.scheme.packing(), direction);
                 let scales =
                     ScaleBytes::new(&side.scales, &source.extent, member, format, direction);
                 *slot = Some((
@@ -128,7 +133,8 @@ impl<R: Register> Worker<'_, R> {
                 }
             }
             let dtype = self.pass.value_dtype();
-            if dtype != Float::F32 && (source.activation.is_some() || dtype != source.dtype) {
+            let is_computed = source.activation.is_some() || source.transform.is_some();
+            if dtype != Float::F32 && (is_computed || dtype != source.dtype) {
                 self.tile.round::<R>(region, dtype);
             }
             if !amax[0].is_null() {

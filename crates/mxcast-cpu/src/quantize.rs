@@ -8,11 +8,13 @@ use mxcast_core::{Direction, ScaleType, Scaling};
 use crate::codec::{E4M3, UE5M3, for_format, round_stochastically};
 use crate::panel::{Panel, amax};
 use crate::random;
-use crate::region::Lines;
-use crate::scale::{Scale, Search, TensorScale, global_amax};
+use crate::region::{Lines, SIDE};
+use crate::scale::{FourOverSix, Scale, TensorScale, global_amax};
+use crate::search::Search;
 use crate::simd::{LANES, Register, Vector};
 use crate::storage::{MOST_BLOCKS, Packed};
 use crate::tile::Tile;
+use crate::values::read;
 
 /// Quantizes panels of one direction of one member.
 pub(crate) struct Quantizer<'a, R> {
@@ -56,6 +58,11 @@ impl<'a, R: Register> Quantizer<'a, R> {
                 Scaling::PowerOfTwo(_) => self.choose_mx_scales(panel, lines, tile, packed),
                 Scaling::TwoLevel => self.choose_nvfp4_scales(panel, lines, packed),
             }
+            match scheme.scale_type {
+                _ if !scheme.search => {}
+                ScaleType::E8M0 => self.search::<32>(panel, lines, packed),
+                _ => self.search::<16>(panel, lines, packed),
+            }
             if scheme.stochastic {
                 self.round_stochastically(panel, lines);
             }
@@ -90,29 +97,62 @@ impl<'a, R: Register> Quantizer<'a, R> {
         });
     }
 
+    /// NVFP4's second level of scale, for each of `lines`.
+    #[inline(always)]
+    unsafe fn tensor_scale(&self, lines: Lines) -> TensorScale<R> {
+        let Self { blocks: &Blocks { scheme, range, .. }, side, direction, member, .. } = *self;
+        // SAFETY: passed on from the caller.
+        let given = unsafe { global_amax(&side.amax, member, direction, lines, scheme.row_scaled) };
+        TensorScale::new(given, side.amax.is_gain, range)
+    }
+
     unsafe fn choose_nvfp4_scales(
         &mut self,
         panel: &Panel<R>,
         lines: Lines,
         packed: &mut Packed<R>,
     ) {
-        let Self { blocks: &Blocks { scheme, range, .. }, side, direction, member, .. } = *self;
+        let scheme = self.blocks.scheme;
         let (fast, block_2d) = (scheme.four_over_six_fast, scheme.block_2d);
-        let search = scheme.four_over_six.map(|metric| Search { metric, fast, block_2d });
+        let rule = scheme.four_over_six.map(|metric| FourOverSix { metric, fast, block_2d });
         stage!(R, {
             // SAFETY: passed on from the caller.
-            let global =
-                unsafe { global_amax(&side.amax, member, direction, lines, scheme.row_scaled) };
-            let tensor = TensorScale::<R>::new(global, range);
+            let tensor = unsafe { self.tensor_scale(lines) };
             for block in 0..lines.len.div_ceil(LANES) {
                 let values = &panel.0.as_chunks::<LANES>().0[block];
                 let amax = amax(values);
                 let amax = if block_2d { Vector::splat(amax.largest()) } else { amax };
-                let scale = match search {
-                    Some(search) => tensor.search(amax, values, search),
+                let scale = match rule {
+                    Some(rule) => tensor.four_over_six(amax, values, rule),
                     None if scheme.scale_type == ScaleType::UE5M3 => tensor.block(amax, UE5M3),
                     None => tensor.block(amax, E4M3),
                 };
+                (packed.scales[block], self.multipliers[block]) = (scale.code, scale.multiplier);
+            }
+        });
+    }
+
+    /// Replaces the scale of each block of `BLOCK` values with the best of its neighbours.
+    unsafe fn search<const BLOCK: usize>(
+        &mut self,
+        panel: &Panel<R>,
+        lines: Lines,
+        packed: &mut Packed<R>,
+    ) {
+        let Blocks { scheme, importance, .. } = *self.blocks;
+        // SAFETY: passed on from the caller. There is an importance for each column.
+        let weights: [f32; SIDE] = match scheme.importance && self.direction == Direction::Rowwise {
+            true => unsafe { read(importance.add(lines.start).cast(), 4 * lines.len) },
+            false => [1.0; SIDE],
+        };
+        stage!(R, {
+            // SAFETY: passed on from the caller.
+            let tensor = unsafe { self.tensor_scale(lines) };
+            for block in 0..lines.len.div_ceil(BLOCK) {
+                let (values, weights) =
+                    (&panel.0.as_chunks().0[block], &weights.as_chunks().0[block]);
+                let search = Search::<R, BLOCK>::new(values, weights);
+                let scale = search.best(packed.scales[block], scheme.scale_type, tensor);
                 (packed.scales[block], self.multipliers[block]) = (scale.code, scale.multiplier);
             }
         });

@@ -11,7 +11,7 @@ use crate::threads;
 /// The side of a tile. It holds whole tiles of scales, and whole chunks of column sums.
 pub(crate) const SIDE: usize = 128;
 
-/// The height of a task is one tile, and its width a multiple of this, but for a row's last.
+/// The width of a task is a multiple of this, but for a row's last.
 const TASK_UNIT: usize = 8 * SIDE;
 
 /// The tasks for each thread that let all finish at about the same time.
@@ -89,6 +89,28 @@ impl Region<'_> {
 /// The sizes of a group must be in host memory, and `work` must be safe to call for different
 /// tasks at once. That cannot be left to `Sync`, since jobs are made of raw pointers.
 pub(crate) unsafe fn for_each_task(extent: &Extent, work: &dyn Fn(Region)) {
+    // Memory streams best along whole rows, so they are cut only to keep the threads busy.
+    let bands = extent.rows.div_ceil(SIDE).max(1);
+    let shape = |tasks: usize| (SIDE, tasks.div_ceil(bands));
+    // SAFETY: passed on from the caller.
+    unsafe { share_out(extent, &shape, work) }
+}
+
+/// Like [`for_each_task`], for tasks that have whole rows. They are as low as it takes to keep the
+/// threads busy, and start at multiples of `unit` rows, which divides [`SIDE`].
+pub(crate) unsafe fn for_each_band(extent: &Extent, unit: usize, work: &dyn Fn(Region)) {
+    let rows = extent.rows;
+    let shape = |tasks: usize| ((rows / tasks).next_power_of_two().clamp(unit, SIDE), 1);
+    // SAFETY: passed on from the caller.
+    unsafe { share_out(extent, &shape, work) }
+}
+
+/// From the number of tasks that is wanted, `shape` gives their height and the parts of a row.
+unsafe fn share_out(
+    extent: &Extent,
+    shape: &(dyn Fn(usize) -> (usize, usize) + Sync),
+    work: &dyn Fn(Region),
+) {
     struct Shared<'a>(&'a Extent, &'a dyn Fn(Region));
 
     // SAFETY: the caller vouches for both.
@@ -97,8 +119,7 @@ pub(crate) unsafe fn for_each_task(extent: &Extent, work: &dyn Fn(Region)) {
     let (shared, tickets) = (&Shared(extent, work), AtomicUsize::new(0));
     threads::together(extent.rows * extent.cols, &|threads| {
         let Shared(extent, work) = *shared;
-        // Memory streams best along whole rows, so they are cut only to keep the threads busy.
-        let cuts = (TASKS_PER_THREAD * threads).div_ceil(extent.rows.div_ceil(SIDE).max(1));
+        let (height, cuts) = shape(TASKS_PER_THREAD * threads);
         // Tasks are numbered through all members. Each thread takes the next that is free.
         let take = || tickets.fetch_add(1, Ordering::Relaxed);
         let (mut ticket, mut passed) = (take(), 0);
@@ -108,10 +129,10 @@ pub(crate) unsafe fn for_each_task(extent: &Extent, work: &dyn Fn(Region)) {
             let whole = Region { member: &member, first_row: 0, first_col: 0, rows, cols };
             let width = cols.div_ceil(cuts).max(1).next_multiple_of(TASK_UNIT);
             let across = cols.div_ceil(width);
-            let tasks = rows.div_ceil(SIDE) * across;
+            let tasks = rows.div_ceil(height) * across;
             while ticket < passed + tasks {
                 let (band, step) = ((ticket - passed) / across, (ticket - passed) % across);
-                work(whole.part(band * SIDE, step * width, SIDE, width));
+                work(whole.part(band * height, step * width, height, width));
                 ticket = take();
             }
             passed += tasks;

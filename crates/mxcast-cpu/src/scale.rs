@@ -2,7 +2,6 @@
 
 use mxcast_core::groups::Member;
 use mxcast_core::job::GlobalAmax;
-use mxcast_core::reference::block::tree_sum;
 use mxcast_core::{Direction, ErrorMetric, Float, ScaleRounding};
 
 use crate::codec::{Codec, E2M1, E4M3, biased_power_of_two};
@@ -45,7 +44,7 @@ pub(crate) fn mx_multiplier<R: Register>(code: Vector<R>) -> Vector<R> {
     biased_power_of_two((code ^ u32::MAX).int_add(255))
 }
 
-/// The amax that each of `lines` is relative to. `amax` must be that of a running job.
+/// The amax that each of `lines` is relative to, or its gain. `amax` must be that of a running job.
 #[inline(always)]
 pub(crate) unsafe fn global_amax<R: Register>(
     amax: &GlobalAmax,
@@ -75,16 +74,18 @@ pub(crate) struct TensorScale<R> {
 
 /// How 4over6 compares its candidates.
 #[derive(Clone, Copy)]
-pub(crate) struct Search {
+pub(crate) struct FourOverSix {
     pub metric: ErrorMetric,
     pub fast: bool,
     pub block_2d: bool,
 }
 
 impl<R: Register> TensorScale<R> {
+    /// The scale that maps each amax to `range`. `given` are the amaxes, or else their gains.
     #[inline(always)]
-    pub fn new(amax: Vector<R>, range: f32) -> Self {
-        let gain = (range / amax).min(f32::MAX);
+    pub fn new(given: Vector<R>, is_gain: bool, range: f32) -> Self {
+        let (amax, gain) = if is_gain { (range / given, given) } else { (given, range / given) };
+        let gain = gain.min(f32::MAX);
         let gain = amax.abs().if_at_most(0.0, 1.0, gain.abs().if_at_most(0.0, 1.0, gain));
         Self { amax, range, gain, inverse_gain: 1.0 / gain }
     }
@@ -93,6 +94,12 @@ impl<R: Register> TensorScale<R> {
     #[inline(always)]
     pub fn multiplier(self, scale: Vector<R>) -> Vector<R> {
         (1.0 / (scale * self.inverse_gain)).min(f32::MAX)
+    }
+
+    /// What the elements of blocks whose scales have these values are multiplied by when decoded.
+    #[inline(always)]
+    pub fn factor(self, scale: Vector<R>) -> Vector<R> {
+        scale * self.amax * (1.0 / self.range)
     }
 
     #[inline(always)]
@@ -111,11 +118,16 @@ impl<R: Register> TensorScale<R> {
 
     /// The better of the scales that map `amax` to 6 and to 4.
     #[inline(always)]
-    pub fn search(self, amax: Vector<R>, values: &[Vector<R>], search: Search) -> Scale<R> {
+    pub fn four_over_six(
+        self,
+        amax: Vector<R>,
+        values: &[Vector<R>],
+        rule: FourOverSix,
+    ) -> Scale<R> {
         let ideal = amax / 6.0 * self.gain;
         let six = self.nearest(ideal.min(E4M3.largest), E4M3);
         let four = self.nearest((ideal * 1.5).min(E4M3.largest), E4M3);
-        let errors = [self.error(values, four, search), self.error(values, six, search)];
+        let errors = [self.error(values, four, rule), self.error(values, six, rule)];
         Scale {
             code: errors[0].if_less(errors[1], four.code, six.code),
             multiplier: errors[0].if_less(errors[1], four.multiplier, six.multiplier),
@@ -123,17 +135,17 @@ impl<R: Register> TensorScale<R> {
     }
 
     #[inline(always)]
-    fn error(self, values: &[Vector<R>], scale: Scale<R>, search: Search) -> Vector<R> {
+    fn error(self, values: &[Vector<R>], scale: Scale<R>, rule: FourOverSix) -> Vector<R> {
         let (mut sum, step) = (Vector::<R>::zero(), E4M3.decode(scale.code));
         for &x in values {
             let scaled = E2M1.round(x * scale.multiplier) * step;
-            let difference = match search.fast {
+            let difference = match rule.fast {
                 true => scaled - x * self.gain,
                 false => scaled * self.amax / self.range - x,
             };
-            let squared = search.metric == ErrorMetric::Mse;
+            let squared = rule.metric == ErrorMetric::Mse;
             sum = sum + if squared { difference * difference } else { difference.abs() };
         }
-        if search.block_2d { Vector::splat(tree_sum(sum.to_array())) } else { sum }
+        if rule.block_2d { Vector::splat(sum.sum()) } else { sum }
     }
 }

@@ -1,25 +1,15 @@
 //! Fills a tile with the values of a pass.
 
-use mxcast_core::activation::{Curve, Gate};
-use mxcast_core::job::{Matrix, Source};
-use mxcast_core::{Activation, ActivationParameters};
+use mxcast_core::Format;
+use mxcast_core::job::{Floats, Matrix, Source, Transform};
+use mxcast_core::minifloat::decode_e8m0;
 
-use crate::activation::{curve, gate};
-use crate::region::{Region, SIDE};
+use crate::codec::for_format;
+use crate::region::Region;
 use crate::simd::{LANES, Register, Vector};
 use crate::tile::Tile;
-use crate::values::{read_row, size};
-
-/// What a stretch of values is.
-#[derive(Clone, Copy)]
-enum Formula {
-    /// `f(x)`, times `u(g)` under a gate.
-    Output,
-    /// The gradient of `x`.
-    InputGradient,
-    /// The gradient of `g`.
-    GateGradient,
-}
+use crate::values::{prefetch_next, read, read_one, read_row, size};
+use crate::{activated, norm};
 
 /// The first element of a rectangle, and the bytes from one of its rows to the next.
 #[derive(Clone, Copy)]
@@ -45,29 +35,28 @@ impl Rows {
     }
 }
 
-/// Computes the values of `region`, unrounded. The source must be that of a running job.
+/// Computes the values of `region`, unrounded. The source must be that of a running job, and have
+/// no rows left to reduce.
 pub(crate) unsafe fn fill<R: Register>(tile: &mut Tile, source: &Source, region: Region) {
-    let Region { member, first_col, cols, .. } = region;
     // SAFETY: the region is inside its member, and `Source` says which columns its values need.
     unsafe {
-        match source.activation {
-            None => copy::<R>(tile, source, region),
-            Some(activation) if activation.is_gated() && source.grad.is_some() => {
-                let half = member.cols / 2;
-                let left = half.saturating_sub(first_col).min(cols);
-                let parts = [
-                    (Formula::InputGradient, 0, first_col, left),
-                    (Formula::GateGradient, left, first_col.saturating_sub(half), cols - left),
-                ];
-                for (formula, at, first_col, cols) in parts.into_iter().filter(|part| part.3 > 0) {
-                    let part = Region { first_col, cols, ..region };
-                    activate::<R>(tile, at, source, activation, formula, part, half);
-                }
+        match (source.activation, &source.transform) {
+            (None, None) => copy::<R>(tile, source, region),
+            (Some(activation), None | Some(Transform::Factors { .. })) => {
+                activated::fill::<R>(tile, source, activation, region)
             }
-            Some(activation) => {
-                let formula = source.grad.map_or(Formula::Output, |_| Formula::InputGradient);
-                activate::<R>(tile, 0, source, activation, formula, region, member.cols);
+            (None, Some(Transform::Factors { .. })) => {
+                copy::<R>(tile, source, region);
+                apply_factors::<R>(tile, source, region);
             }
+            (None, Some(Transform::Norm(norm))) => {
+                copy::<R>(tile, source, region);
+                norm::normalise::<R>(tile, norm, region);
+            }
+            (None, &Some(Transform::Decode { format, scales })) => {
+                decode::<R>(tile, format, source.input, scales, region)
+            }
+            (Some(_), Some(_)) => unreachable!("only factors go with an activation"),
         }
     }
     tile.pad(region);
@@ -83,72 +72,54 @@ unsafe fn copy<R: Register>(tile: &mut Tile, source: &Source, region: Region) {
     });
 }
 
-/// One row of an activation's arguments.
-#[repr(C, align(64))]
-struct Arguments {
-    x: [f32; SIDE],
-    g: [f32; SIDE],
-    grad: [f32; SIDE],
+/// The factor of one row of `region`, or 1 if the source has none. It must be that of a running job.
+#[inline(always)]
+pub(crate) unsafe fn row_factor(source: &Source, region: Region, row: usize) -> f32 {
+    let Some(Transform::Factors { values: Floats { data, dtype }, .. }) = source.transform else {
+        return 1.0;
+    };
+    let index = region.member.first_row + region.first_row + row;
+    // SAFETY: there is a factor for each row of the whole.
+    unsafe { read_one(data.add(index * size(dtype)), dtype) }
 }
 
-/// Puts `formula` of the inputs in `region` at the tile's column `at`. A gate's input lies
-/// `gate_offset` columns further.
-unsafe fn activate<R: Register>(
-    tile: &mut Tile,
-    at: usize,
-    source: &Source,
-    activation: Activation,
-    formula: Formula,
-    region: Region,
-    gate_offset: usize,
-) {
-    let rows = |matrix, offset| Rows::new(source, matrix, region, region.first_col + offset);
-    let x = rows(&source.input, 0);
-    let g = activation.gate().map(|_| rows(&source.input, gate_offset));
-    let grad = source.grad.as_ref().map(|grad| rows(grad, 0));
-    let (Source { dtype, parameters, .. }, cols) = (*source, region.cols);
-    let functions = (activation.curve(), activation.gate());
+unsafe fn apply_factors<R: Register>(tile: &mut Tile, source: &Source, region: Region) {
     stage!(R, {
-        let mut arguments = Arguments { x: [0.0; SIDE], g: [0.0; SIDE], grad: [0.0; SIDE] };
         for row in 0..region.rows {
-            let Arguments { x: to_x, g: to_g, grad: to_grad } = &mut arguments;
-            for (from, to) in [(Some(x), to_x), (g, to_g), (grad, to_grad)] {
-                if let Some(from) = from {
-                    // SAFETY: the caller vouches for the region in each argument that exists.
-                    unsafe { read_row::<R>(from.row(row), dtype, cols, to) };
-                }
-            }
-            let values = &mut tile.row_mut(row)[at..];
-            for col in (0..cols.min(SIDE)).step_by(LANES) {
-                arguments
-                    .evaluate::<R>(col, functions, formula, &parameters)
-                    .store(&mut values[col..]);
+            // SAFETY: the caller vouches for the region.
+            let factor = unsafe { row_factor(source, region, row) };
+            for col in (0..region.cols).step_by(LANES) {
+                tile.set(row, col, tile.get::<R>(row, col) * factor);
             }
         }
     });
 }
 
-impl Arguments {
-    #[inline(always)]
-    fn evaluate<R: Register>(
-        &self,
-        col: usize,
-        (f, u): (Curve, Option<Gate>),
-        formula: Formula,
-        parameters: &ActivationParameters,
-    ) -> Vector<R> {
-        let x = Vector::<R>::load(&self.x[col..]);
-        let g = Vector::<R>::load(&self.g[col..]);
-        let grad = Vector::<R>::load(&self.grad[col..]);
-        let one = Vector::splat(1.0);
-        let (gate_value, gate_slope) = match u {
-            Some(u) => gate(u, g, parameters),
-            None => (one, one),
-        };
-        match formula {
-            Formula::Output => curve(f, x, parameters).0 * gate_value,
-            Formula::InputGradient => curve(f, x, parameters).1 * grad * gate_value,
-            Formula::GateGradient => gate_slope * curve(f, x, parameters).0 * grad,
-        }
-    }
+/// Reads `region` of rowwise MXFP8, whose `codes` and compact `scales` are those of the whole.
+unsafe fn decode<R: Register>(
+    tile: &mut Tile,
+    format: Format,
+    codes: Matrix,
+    scales: Matrix,
+    region: Region,
+) {
+    let Region { member, first_row, first_col, rows, cols } = region;
+    stage!(R, {
+        for_format!(format, ELEMENT, BLOCK, {
+            for row in 0..rows {
+                let line = member.first_row + first_row + row;
+                // SAFETY: the caller vouches for the region, which starts with a block.
+                unsafe {
+                    let codes = codes.data.add(line * codes.stride + first_col);
+                    let scales = scales.data.add(line * scales.stride + first_col / BLOCK);
+                    prefetch_next(codes, cols);
+                    for_vectors!(0..cols, |col, count| {
+                        let codes = Vector(R::from_u8s(read(codes.add(col), count)));
+                        let factor = decode_e8m0(*scales.add(col / BLOCK));
+                        tile.set(row, col, ELEMENT.decode(codes) * factor);
+                    });
+                }
+            }
+        })
+    });
 }

@@ -2,7 +2,7 @@
 
 use mxcast_core::groups::{Extent, Member};
 use mxcast_core::job::{Relayout, Scales, Side};
-use mxcast_core::layout::{Order, TILE_BLOCKS};
+use mxcast_core::layout::{Order, Packing, TILE_BLOCKS};
 use mxcast_core::{Direction, Format};
 
 use crate::region::{Lines, Region, SIDE, for_each_task};
@@ -39,16 +39,16 @@ pub(crate) struct Elements {
     format: Format,
     /// The bytes of a stored row.
     pitch: usize,
-    /// Whether lines run across stored rows: columnwise FP8. Such panels are 16 bytes wide, so
-    /// they are collected in a [`CodeTile`].
+    /// Whether lines run across stored rows: columnwise FP8 that is not transposed. Such panels are
+    /// 16 bytes wide, so they are collected in a [`CodeTile`].
     across: bool,
     /// The bytes from a panel to the same panel of the next tile.
     ahead: usize,
 }
 
 impl Elements {
-    pub fn new(side: &Side, member: &Member, format: Format, direction: Direction) -> Self {
-        let transposed = mxcast_core::layout::Packing::from(format).transposes(direction);
+    pub fn new(side: &Side, member: &Member, packing: Packing, direction: Direction) -> Self {
+        let (format, transposed) = (packing.format, packing.transposes(direction));
         let pitch = format.data_bytes(if transposed { member.rows } else { member.cols });
         Self {
             first: side.data.wrapping_add(format.data_bytes(member.first_element)),

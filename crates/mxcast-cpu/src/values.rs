@@ -83,6 +83,18 @@ pub(crate) unsafe fn widen<R: Register>(from: *const u8, dtype: Float, count: us
     }
 }
 
+/// Reads one element.
+#[inline(always)]
+pub(crate) unsafe fn read_one(from: *const u8, dtype: Float) -> f32 {
+    // SAFETY: the caller vouches for the element.
+    dtype.widen(unsafe {
+        match dtype {
+            Float::F32 => read(from, 4),
+            Float::F16 | Float::BF16 => read::<u16>(from, 2).into(),
+        }
+    })
+}
+
 /// Rounds and writes at most `count` elements.
 #[inline(always)]
 pub(crate) unsafe fn narrow<R: Register>(to: *mut u8, dtype: Float, count: usize, x: Vector<R>) {

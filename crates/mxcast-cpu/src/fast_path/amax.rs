@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use mxcast_core::job::Source;
 
-use super::{STRETCH, Stretch, magnitudes};
+use super::{SPARE, STRETCH, Stretch, magnitudes};
 use crate::region::Region;
 use crate::simd::Register;
 
@@ -17,10 +17,10 @@ pub(super) unsafe fn of_band<R: Register>(source: &Source, band: Region) -> Opti
     stage!(R, {
         // SAFETY: passed on from the caller.
         unsafe {
-            let mut largest = _mm256_setzero_si256();
+            let (mut largest, mut spare) = (_mm256_setzero_si256(), SPARE);
             for row in 0..band.rows {
                 for col in (0..band.cols).step_by(STRETCH) {
-                    let mut stretch = Stretch::new(source, band, row, col);
+                    let mut stretch = Stretch::new::<R>(source, band, row, col, &mut spare);
                     for values in stretch.values.as_chunks::<2>().0 {
                         stretch.look_ahead(1);
                         let of_pair =

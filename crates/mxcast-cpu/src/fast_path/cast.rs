@@ -9,7 +9,7 @@ use mxcast_core::{DType, Direction, ScaleType};
 
 use super::amax::{self, GROUP};
 use super::fp4::Thresholds;
-use super::{STRETCH, Stretch, fp8};
+use super::{SPARE, STRETCH, Stretch, fp8};
 use crate::codec::{Codec, E4M3, UE5M3, for_format};
 use crate::region::Region;
 use crate::scale::{Scale, TensorScale, mx_multiplier};
@@ -37,12 +37,31 @@ impl<'a, R: Register> Caster<'a, R> {
     /// A caster, if the rowwise copy is a plain one. The arguments must be those of a running pass.
     pub unsafe fn new(source: &'a Source, blocks: &Blocks, member: &Member) -> Option<Self> {
         let (side, Blocks { scheme, range, .. }) = (blocks.rowwise?, *blocks);
-        let Scheme { format, block_2d, row_scaled, stochastic, four_over_six, .. } = scheme;
-        if block_2d || row_scaled || stochastic || four_over_six.is_some() {
+        let Scheme {
+            format,
+            block_2d: false,
+            row_scaled: false,
+            stochastic: false,
+            four_over_six: None,
+            four_over_six_fast: _,
+            search: false,
+            importance: false,
+            rowwise: _,
+            swizzle: _,
+            scale_rounding: _,
+            scale_type: _,
+            // These concern the other copy.
+            columnwise: _,
+            hadamard: _,
+            transpose: _,
+        } = scheme
+        else {
             return None;
-        }
+        };
         // SAFETY: there is an amax for each member.
-        let amax = unsafe { side.amax.get(member.index) };
+        let (given, amax) = unsafe {
+            (side.amax.get(member.index), side.amax.tensor_scale(member.index, range).amax)
+        };
         let least = match scheme.scale_type.minifloat() {
             None => LEAST_AMAX,
             // A block under half of this has a scale of zero.
@@ -53,7 +72,7 @@ impl<'a, R: Register> Caster<'a, R> {
         };
         let scales = side.scales.of_member(&source.extent, member, format, Direction::Rowwise);
         stage!(R, {
-            let tensor = TensorScale::new(Vector::splat(amax), range);
+            let tensor = TensorScale::new(Vector::splat(given), side.amax.is_gain, range);
             let mut thresholds = Thresholds::new();
             for first in
                 (0..if format.element_dtype() == DType::E2M1 { 256 } else { 0 }).step_by(LANES)
@@ -81,11 +100,13 @@ impl<'a, R: Register> Caster<'a, R> {
         stage!(R, {
             let (mut amaxes, mut scales, mut largest) =
                 ([0.0; MOST_BLOCKS], [0; MOST_BLOCKS], 0.0_f32);
+            let mut spare = SPARE;
             // SAFETY: the band is inside the member, and no other thread writes its data or scales.
             for_format!(format, ELEMENT, BLOCK, unsafe {
                 for row in 0..band.rows {
                     for col in (0..band.cols).step_by(STRETCH) {
-                        let stretch = &mut Stretch::new(self.source, band, row, col);
+                        let stretch =
+                            &mut Stretch::new::<R>(self.source, band, row, col, &mut spare);
                         let (cols, line) = (16 * stretch.values.len(), band.first_row + row);
                         largest =
                             largest.max(amax::of_blocks(stretch, BLOCK, self.least, &mut amaxes)?);

@@ -17,8 +17,22 @@ use crate::values::{narrow, read, write};
 
 /// Does what it can of `task`, and gives the rest to `general`. The job must be running.
 pub(crate) unsafe fn decode<R: Register>(job: &Decode, task: Region, general: &dyn Fn(Region)) {
-    let DecodeConfig { direction, dtype, row_scaled, .. } = job.config;
-    if !R::HAS_AVX2 || direction != Direction::Rowwise || dtype != Float::BF16 || row_scaled {
+    let is_known = matches!(
+        job.config,
+        DecodeConfig {
+            direction: Direction::Rowwise,
+            dtype: Float::BF16,
+            row_scaled: false,
+            rotated: false,
+            transpose: false,
+            format: _,
+            scale_type: _,
+            swizzle: _,
+            grouped: _,
+            ragged: _,
+        }
+    );
+    if !R::HAS_AVX2 || !is_known {
         return general(task);
     }
     let [whole, ragged] = task.cut_at(task.cols / SIDE * SIDE);

@@ -1,22 +1,29 @@
-//! The commonest jobs, at the speed of memory: the rowwise cast of plain bfloat16, its amax, and
-//! the way back.
+//! The commonest jobs, at the speed of memory: the rowwise cast of bfloat16, plain or normalised,
+//! its amax, and the way back.
 //!
 //! Magnitudes are ordered like their bits, so these kernels work on 16-bit integers, and stream
 //! along each row with no tile. They leave ragged ends, NaN, infinity and vanishing blocks to the
 //! general kernels. They are written for AVX2, which every unsafe function needs but the two that
 //! the crate sees.
+//!
+//! Each kernel takes a job by a pattern that names every field of its configuration. A new option
+//! therefore does not compile until someone decides whether the kernel can honour it.
 
 mod amax;
 mod cast;
 mod decode;
 mod fp4;
 mod fp8;
+mod norm;
 
 use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use mxcast_core::Float;
-use mxcast_core::job::{Blocks, Epilogue, Pass, Source};
+use mxcast_core::config::{PassConfig, TransformConfig};
+use mxcast_core::job::{Blocks, Epilogue, Pass, Source, Transform};
+use mxcast_core::norm::NormConfig;
 
 use crate::pass::raise;
 use crate::region::{Region, SIDE};
@@ -27,9 +34,8 @@ pub(crate) use decode::decode;
 
 /// Does what it can of `task`, and gives the rest to `general`. The pass must be running.
 pub(crate) unsafe fn pass<R: Register>(pass: &Pass, task: Region, general: &dyn Fn(&Pass, Region)) {
-    let Pass { source, epilogue, partial_sums, .. } = pass;
-    let plain = source.dtype == Float::BF16 && source.activation.is_none();
-    if !R::HAS_AVX2 || !plain || task.cols < SIDE || !partial_sums.is_null() {
+    let Pass { source, epilogue, .. } = pass;
+    if !R::HAS_AVX2 || task.cols < SIDE || !is_known(pass) {
         return general(pass, task);
     }
     // A kernel takes multiples of `unit` columns. It returns their amax, or declines them.
@@ -68,11 +74,36 @@ pub(crate) unsafe fn pass<R: Register>(pass: &Pass, task: Region, general: &dyn 
     }
 }
 
+/// Whether these kernels know all that `pass` asks for, apart from its epilogue.
+fn is_known(pass: &Pass) -> bool {
+    matches!(
+        pass.config(),
+        PassConfig {
+            dtype: Float::BF16,
+            activation: None,
+            backward: false,
+            interleaved: false,
+            transform: None | Some(TransformConfig::Norm(NormConfig { measures: false, .. })),
+            dbias: false,
+            finds_amax: false,
+            grouped: _,
+            ragged: _,
+            amax: _,
+            epilogue: _,
+        }
+    )
+}
+
 /// Sixteen bfloat16, which need not be aligned.
 type Sixteen = [u8; 32];
 
 /// The columns of a [`Stretch`], at most. It stays in the first cache while it is read twice.
 const STRETCH: usize = 4096;
+
+/// Room for a [`Stretch`] whose values are computed.
+type Spare = [MaybeUninit<Sixteen>; STRETCH / 16];
+
+const SPARE: Spare = [MaybeUninit::uninit(); _];
 
 /// Part of one row. Working on it asks for the next at an even pace, so that memory is never idle.
 struct Stretch<'a> {
@@ -83,12 +114,24 @@ struct Stretch<'a> {
 impl<'a> Stretch<'a> {
     /// The one that starts at `row` and `col` of `band`, which the source of a running pass holds.
     #[inline(always)]
-    unsafe fn new(source: &'a Source, band: Region, row: usize, col: usize) -> Self {
+    unsafe fn new<R: Register>(
+        source: &'a Source,
+        band: Region,
+        row: usize,
+        col: usize,
+        spare: &'a mut Spare,
+    ) -> Self {
         let rows = Rows::new(source, &source.input, band, band.first_col);
         let (first, cols) = (rows.row(row).wrapping_add(2 * col), STRETCH.min(band.cols - col));
+        // SAFETY: the caller vouches for the row, which nothing writes once it has been measured.
+        let mut values = unsafe { std::slice::from_raw_parts(first.cast(), cols / 16) };
+        if let Some(Transform::Norm(norm)) = &source.transform {
+            let (row, col) = (band.first_row + row, band.first_col + col);
+            // SAFETY: the norm has this row and these columns.
+            values = unsafe { norm::normalise::<R>(norm, row, col, values, spare) };
+        }
         Self {
-            // SAFETY: the caller vouches for the row, and a pass never writes its input.
-            values: unsafe { std::slice::from_raw_parts(first.cast(), cols / 16) },
+            values,
             next: if col + cols < band.cols {
                 first.wrapping_add(2 * cols)
             } else {

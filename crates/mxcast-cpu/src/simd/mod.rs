@@ -30,6 +30,23 @@ macro_rules! stage {
     };
 }
 
+/// Evaluates `$body` for each vector of the columns `$range`, with its first column as `$col` and
+/// its length as `$count`. That is a constant for all but a ragged last one.
+macro_rules! for_vectors {
+    ($range:expr, |$col:ident, $count:ident| $body:expr) => {{
+        let std::ops::Range { start, end } = $range;
+        let (whole, rest) = ((end - start) / LANES, (end - start) % LANES);
+        for index in 0..whole {
+            let ($col, $count) = (start + index * LANES, LANES);
+            $body;
+        }
+        if rest > 0 {
+            let ($col, $count) = (end - rest, rest);
+            $body;
+        }
+    }};
+}
+
 /// What an instruction set provides. Lanes have no type: each method says how it reads them.
 pub(crate) trait Register: Copy {
     /// Whether a stage may use the instructions of AVX2.

@@ -1,6 +1,6 @@
 //! Operators over a [`Register`], so that vector formulas read like scalar ones.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, RangeInclusive, Shl, Shr, Sub};
 
 use bytemuck::cast;
 
@@ -167,6 +167,14 @@ impl<R: Register> Vector<R> {
         self.if_at_most(self, no, yes)
     }
 
+    /// `if range.contains(self) { yes } else { no }`, for small integers.
+    #[inline(always)]
+    pub fn if_among(self, range: &RangeInclusive<i32>, yes: Self, no: Self) -> Self {
+        // Read as floats, small positive integers keep their order, and negative ones are NaN.
+        let above_start = self.int_add(range.start().wrapping_neg() as u32);
+        above_start.if_at_most((range.end() - range.start()) as u32, yes, no)
+    }
+
     /// The bits of `self` under `mask`, and those of `other` elsewhere.
     #[inline(always)]
     pub fn merge(self, mask: u32, other: Self) -> Self {
@@ -183,6 +191,18 @@ impl<R: Register> Vector<R> {
     #[inline(always)]
     pub fn largest(self) -> f32 {
         f32::from_bits(self.0.to_u32s().into_iter().fold(0, u32::max))
+    }
+
+    /// The sum of the lanes, added as a tree.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        let mut lanes = self.to_array();
+        for half in [8, 4, 2, 1] {
+            for i in 0..half {
+                lanes[i] += lanes[i + half];
+            }
+        }
+        lanes[0]
     }
 
     /// The first `count` lanes, and zeros.
