@@ -26,6 +26,14 @@ pub enum Placement {
 }
 
 impl Placement {
+    /// The nearest placement in which every row of whole blocks begins at an aligned address.
+    pub(crate) fn aligned(self) -> Self {
+        match self {
+            Self::Window { .. } => Self::Window { start: 64, extra: 64 },
+            _ => Self::Aligned,
+        }
+    }
+
     /// The position of the first element and the strides, unless the buffer is contiguous.
     pub(crate) fn strides(self, shape: &[usize]) -> Option<(usize, [isize; 2])> {
         let &[rows @ (1..), cols @ (1..)] = shape else { return None };

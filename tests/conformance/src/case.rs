@@ -27,8 +27,8 @@ pub struct Case {
     pub buffers: Vec<Buffer>,
     call: Box<Call>,
     audits: Vec<Box<Audit>>,
-    /// A buffer that may differ from the reference's, but not from one run to the next.
-    repeatable: &'static str,
+    /// Buffers that may differ from the reference's, but not from one run to the next.
+    repeatable: Vec<&'static str>,
 }
 
 impl Case {
@@ -39,7 +39,8 @@ impl Case {
         call: impl Fn(&Views, Target) -> mxcast::Result<()> + 'static,
     ) -> Self {
         let (label, call) = (label.to_string(), Box::new(call));
-        Self { label, buffers, call, audits: Vec::new(), repeatable: "dbias" }
+        let repeatable = vec!["dbias", "rstd", "mean", "row_factors_grad"];
+        Self { label, buffers, call, audits: Vec::new(), repeatable }
     }
 
     /// Adds a further check of the (expected, found) outcomes.
@@ -48,15 +49,21 @@ impl Case {
         self
     }
 
-    /// Demands that a second run gives the buffer `name` the same bytes. A `dbias` needs no saying.
-    pub fn repeatable(self, name: &'static str) -> Self {
-        Self { repeatable: name, ..self }
+    /// Demands that a second run gives the buffer `name` the same bytes. The sums of a pass, along
+    /// its rows or its columns, need no saying.
+    pub fn repeatable(mut self, name: &'static str) -> Self {
+        self.repeatable.push(name);
+        self
     }
 
     /// Makes the call on `target`. A write outside a buffer is an error.
     pub fn observe(&self, target: Target) -> Result<Outcome, String> {
-        let place = |buffer| Placed::new(buffer, target);
-        let views = Views(self.buffers.iter().map(place).collect());
+        self.observe_on(&self.buffers, target)
+    }
+
+    /// The same with other buffers.
+    pub(crate) fn observe_on(&self, buffers: &[Buffer], target: Target) -> Result<Outcome, String> {
+        let views = Views(buffers.iter().map(|buffer| Placed::new(buffer, target)).collect());
         (self.call)(&views, target).map_err(|error| format!("{target} failed: {error}"))?;
         views.0.iter().map(Placed::fetch).collect::<Result<_, _>>().map(Outcome)
     }
@@ -71,10 +78,12 @@ impl Case {
             let mut verdicts: Vec<_> =
                 expected.0.iter().zip(&found.0).map(|(a, b)| within_tolerance(a, b)).collect();
             verdicts.extend(self.audits.iter().map(|audit| audit(&expected, &found)));
-            if let Some(first) = found.get(self.repeatable) {
-                let second = &self.observe(target)?[first.name];
-                let what = format!("{} of a second run", first.name);
-                verdicts.push(same_bytes(&what, &first.bytes, &second.bytes));
+            let sums: Vec<_> = self.repeatable.iter().filter_map(|name| found.get(name)).collect();
+            if !sums.is_empty() {
+                let second = self.observe(target)?;
+                verdicts.extend(sums.iter().map(|Buffer { name, bytes, .. }| {
+                    same_bytes(&format!("{name} of a second run"), bytes, &second[*name].bytes)
+                }));
             }
             let faults: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
             match faults.is_empty() {

@@ -8,7 +8,10 @@ use mxcast_core::groups::{Extent, Integers, Split};
 use mxcast_core::layout::{ScaleLayout, data_shape, scale_shape};
 
 use crate::compare::{CURVE_SLACK, close_values, few_codes_differ};
-use crate::{Buffer, Case, Chooser, Outcome, Placement, Source, Target, Tolerance, Verdict, Views};
+use crate::fill::{self, Fill};
+use crate::{
+    Buffer, Case, Chooser, Outcome, Placement, Shape, Source, Target, Tolerance, Verdict, Views,
+};
 
 /// The names of a direction's data, scales and amax.
 pub fn names(direction: Direction) -> [&'static str; 3] {
@@ -31,16 +34,20 @@ pub enum AmaxMode {
     Number(f32),
     /// It is given as a tensor.
     Tensor(f32),
+    /// A global scale is given instead, as a number.
+    GainNumber(f32),
+    /// A global scale is given instead, as a tensor.
+    GainTensor(f32),
 }
 
-/// The shape of a lone matrix's scale tensor.
+/// The shape of a scale tensor. That of a group is flat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScaleShape {
     /// Whole tiles.
     Padded,
     /// The same in one dimension.
     Flat,
-    /// No padding, unless swizzled.
+    /// No padding, unless swizzled. A ragged group has room for its own sizes and no others.
     Tight,
     /// Larger than whole tiles both ways.
     Oversized,
@@ -55,12 +62,11 @@ impl Source {
     /// The extent, for its sizes alone: it cannot list the members.
     pub fn extent(&self) -> Extent {
         let unread = |_| Integers { data: std::ptr::null_mut(), wide: true };
-        let split = self.groups.as_ref().map(|groups| {
-            Split::new(
-                groups.count,
-                groups.rows.as_ref().map(unread),
-                groups.cols.as_ref().map(unread),
-            )
+        let split = self.groups.as_ref().map(|groups| Split {
+            count: groups.count,
+            rows: groups.rows.as_ref().map(unread),
+            cols: groups.cols.as_ref().map(unread),
+            align: [self.group_align; 2],
         });
         Extent { rows: self.rows, cols: self.cols, split }
     }
@@ -70,7 +76,7 @@ impl Source {
 pub fn data_buffer(source: &Source, recipe: &Recipe, direction: Direction) -> Buffer {
     let shape = match source.groups {
         Some(_) => vec![recipe.format.data_bytes(source.rows * source.cols + 1)],
-        None => data_shape(recipe.format, direction, source.rows, source.cols).into(),
+        None => data_shape(recipe.packing(), direction, source.rows, source.cols).into(),
     };
     Buffer::poisoned(names(direction)[0], DType::U8, &shape)
 }
@@ -83,14 +89,20 @@ pub fn scale_buffer(
     shape: ScaleShape,
 ) -> Buffer {
     let (format, Source { rows, cols, .. }) = (recipe.format, source);
-    let [outer, inner] = scale_shape(format, direction, *rows, *cols);
+    let (packing, extent) = (recipe.packing(), source.extent());
+    let [outer, inner] = scale_shape(packing, direction, *rows, *cols);
     let shape = match shape {
-        _ if source.groups.is_some() => vec![source.extent().scale_bytes(format, direction)],
+        _ if extent.is_ragged() && (shape == ScaleShape::Tight || extent.cols_vary()) => {
+            let bytes =
+                |(rows, cols)| ScaleLayout::new(packing, direction, rows, cols, false).bytes();
+            vec![source.members().into_iter().map(bytes).sum()]
+        }
+        _ if source.groups.is_some() => vec![extent.scale_bytes(format, direction)],
         ScaleShape::Flat => vec![outer * inner],
         ScaleShape::Oversized => vec![outer + 2, inner + 3],
         ScaleShape::Tight if !recipe.swizzle => {
             let layout = ScaleLayout::new(format, direction, *rows, *cols, false);
-            match direction == Direction::Rowwise || format.packs_pairs() {
+            match direction == Direction::Rowwise || packing.transposes(direction) {
                 true => vec![layout.lines, layout.blocks],
                 false => vec![layout.blocks, layout.lines],
             }
@@ -112,6 +124,13 @@ impl Views<'_> {
     }
 }
 
+/// The mean squares of a layer's inputs: they span many powers of two, and a few are zero.
+const IMPORTANCE: Fill = Fill("importance", |spot| match spot.noise(1) % 23 {
+    _ if spot.noise(32) % 9 == 4 => 0,
+    0 => 0,
+    step => spot.of(spot.normal().abs() * 2_f32.powi(step as i32 - 12)),
+});
+
 /// A call of [`Quantize`].
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -124,6 +143,8 @@ pub struct Cast {
     /// The seed and offset of stochastic rounding. A state with an odd seed is passed as a tensor.
     pub rng: Option<[u64; 2]>,
     pub noop: Option<f32>,
+    /// Whether the search weights the columns.
+    pub importance: bool,
     pub scale_shape: ScaleShape,
     /// How far the data and scales are from an aligned address.
     pub shift: usize,
@@ -144,6 +165,7 @@ impl Cast {
             two_amaxes: false,
             rng: None,
             noop: None,
+            importance: false,
             scale_shape: ScaleShape::Padded,
             shift: 0,
         }
@@ -151,7 +173,39 @@ impl Cast {
 
     /// Casts by the same kernel, with various run-time arguments.
     pub fn variations(self) -> Vec<Self> {
-        let Self { source, recipe, .. } = &self;
+        self.varied(self.source.usual_shapes(self.recipe.row_scaled))
+    }
+
+    /// The same in these shapes. An amax that is computed always is, which may be another kernel's
+    /// work, and one that is given may become a global scale.
+    pub fn in_shapes(&self, shapes: Vec<Shape>) -> Vec<Self> {
+        let Recipe { format, rowwise, row_scaled, hadamard, .. } = self.recipe;
+        let computes = self.amax == AmaxMode::Compute && format.has_tensor_scale() && !row_scaled;
+        let vary = |(index, cast): (usize, Self)| {
+            let takes_gain = index % 2 == 1 && !(hadamard.is_some() && rowwise);
+            let amax = match cast.amax {
+                _ if computes => AmaxMode::Compute,
+                AmaxMode::Number(amax) if takes_gain => AmaxMode::GainNumber(2000.0 / amax),
+                AmaxMode::Tensor(amax) if takes_gain => AmaxMode::GainTensor(2000.0 / amax),
+                amax => amax,
+            };
+            Self { amax, ..cast }
+        };
+        self.varied(shapes).into_iter().enumerate().map(vary).collect()
+    }
+
+    /// [`in_shapes`](Self::in_shapes), for those that suit the source.
+    pub fn in_usual_shapes(&self) -> Vec<Self> {
+        self.in_shapes(self.source.usual_shapes(self.recipe.row_scaled || self.importance))
+    }
+
+    /// The same with every tensor at an aligned address, which is where kernels take short cuts.
+    pub fn aligned(self) -> Self {
+        Self { source: self.source.aligned(), shift: 0, ..self }
+    }
+
+    fn varied(&self, shapes: Vec<Shape>) -> Vec<Self> {
+        let Self { source, recipe, .. } = self;
         let chooser = &mut Chooser::new(self.to_string());
         let pairs =
             |direction| if recipe.format.packs_pairs() && recipe.has(direction) { 2 } else { 1 };
@@ -162,7 +216,7 @@ impl Cast {
                 false => pairs(Direction::Rowwise),
             },
         );
-        let sources = source.variations(chooser, multiples, recipe.row_scaled);
+        let sources = source.in_shapes(chooser, multiples, shapes);
         let vary = |source: Source| {
             let value = chooser.one(&[6.0, 0.37, 21.5]);
             let (in_place, number) = (AmaxMode::InPlace(value), AmaxMode::Number(value));
@@ -174,7 +228,7 @@ impl Cast {
                 mode if chooser.flag() => mode,
                 _ => chooser.one(&[AmaxMode::Absent, in_place, number, AmaxMode::Tensor(value)]),
             };
-            let can_skip = source.activation.is_none() && !source.dbias;
+            let can_skip = source.activation.is_none() && !source.dbias && source.norm.is_none();
             Self {
                 source,
                 amax,
@@ -211,6 +265,10 @@ impl Cast {
         match self.amax {
             AmaxMode::Absent => vec![],
             AmaxMode::Compute | AmaxMode::Number(_) => vec![output.within(tolerance)],
+            AmaxMode::GainTensor(first) if direction == Direction::Rowwise => {
+                vec![output, Buffer::floats("global_scale", values(first))]
+            }
+            AmaxMode::GainNumber(_) | AmaxMode::GainTensor(_) => vec![output],
             AmaxMode::InPlace(first) => vec![Buffer::floats(name, values(first)).within(tolerance)],
             AmaxMode::Tensor(first) => {
                 let given = direction.orient("given_amax", "given_columnwise_amax").0;
@@ -235,6 +293,11 @@ impl Cast {
         let state = self.rng.filter(|[seed, _]| seed % 2 == 1);
         buffers.extend(state.map(|s| Buffer::integers("rng", DType::I64, &s.map(|x| x as i64))));
         buffers.extend(self.noop.map(|flag| Buffer::floats("noop", [flag])));
+        buffers.extend(self.importance.then(|| {
+            let weights = IMPORTANCE.matrix(1, source.cols, Float::F32, source.cols as u64);
+            Buffer::new("importance", DType::F32, &[source.cols], weights)
+                .placed(Placement::Shifted(self.shift.next_multiple_of(4)))
+        }));
         buffers
     }
 
@@ -252,7 +315,17 @@ impl Cast {
                 rowwise: AmaxValue::Tensor(views.tensor("given_amax")),
                 columnwise: views.get("given_columnwise_amax").map(AmaxValue::Tensor),
             },
+            AmaxMode::GainNumber(gain) => Amax::GlobalScale(AmaxValue::Number(gain)),
+            AmaxMode::GainTensor(_) => {
+                Amax::GlobalScale(AmaxValue::Tensor(views.tensor("global_scale")))
+            }
         };
+        if let Some(groups) = &mut request.input.groups {
+            groups.scales_fit = self.scale_shape == ScaleShape::Tight;
+        }
+        request.norm = self.source.norm.map(|norm| norm.request(views));
+        request.row_factors_grad = views.get("row_factors_grad");
+        (request.importance, request.input_scale) = (views.get("importance"), views.get("x_scale"));
         let numbers = self.rng.map(|[seed, offset]| Rng::Numbers(seed, offset));
         request.rng = views.get("rng").map(Rng::Tensor).or(numbers);
         (request.dbias, request.noop) = (self.source.sums(views), views.get("noop"));
@@ -305,6 +378,10 @@ impl From<Cast> for Case {
         let caller = cast.clone();
         let call = move |views: &Views, target: Target| target.run(&caller.request(views));
         let case = Self::new(&cast, cast.buffers(), call);
+        if let Some(norm) = cast.source.norm {
+            let source = Source { norm: None, dbias: false, fill: fill::ZERO, ..cast.source };
+            return norm.judged_by(case, Cast { source, ..cast }.into());
+        }
         match cast.source.is_exact() {
             true => case,
             false => case.audited(move |expected, found| cast.nearly_equal(expected, found)),
@@ -328,6 +405,10 @@ impl fmt::Display for Cast {
             flag(recipe.four_over_six_fast, "fast"),
             flag(recipe.row_scaled, "row_scaled"),
             recipe.hadamard.map(|mask| format!("hadamard={mask:#X}")),
+            flag(recipe.transpose, "transpose"),
+            flag(!recipe.pad_scales, "unpadded"),
+            flag(recipe.search, "search"),
+            flag(self.importance, "importance"),
             self.rng.map(|state| format!("rng={state:?}")),
             self.noop.map(|flag| format!("noop={flag}")),
             flag(self.has_amax(Direction::Columnwise), "two_amaxes"),

@@ -9,8 +9,14 @@ use crate::{Buffer, Tolerance, Verdict};
 /// order of 1. It is absolute because such curves subtract nearly equal numbers.
 pub(crate) const CURVE_SLACK: f32 = 1.0 / 65536.0;
 
+/// How far a float32 sum of `len` terms may be off, as a share of the sum of their magnitudes. Up to
+/// 20,000 terms, it is less than half of an average term.
+pub(crate) fn sum_tolerance(len: usize) -> f32 {
+    (16.0 + (len as f32).sqrt()) * f32::EPSILON
+}
+
 /// Describes the first few of `differences`, if there are more than `allowed`.
-fn at_most(
+pub(crate) fn at_most(
     allowed: usize,
     what: &str,
     len: usize,

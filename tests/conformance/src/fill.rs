@@ -113,5 +113,36 @@ pub const SPECIAL: Fill = Fill("special", |spot| match spot.noise(1) % 397 {
     _ => NANS.1(spot),
 });
 
+/// Rows for a norm, each with a magnitude of its own. Some have a mean far from zero, and in some
+/// the first or the last element of a block outweighs the rest.
+pub const TOKENS: Fill = Fill("tokens", |spot| {
+    let [row, _] = spot.line_noise();
+    let value = match (row >> 8) % 4 {
+        0 => spot.normal() + 50.0,
+        1 if spot.col % 32 == [0, 31][(row >> 16) as usize % 2] => 20.0 * spot.normal(),
+        _ => spot.normal(),
+    };
+    spot.of(value * 2_f32.powi((row % 14) as i32 - 10))
+});
+
+/// [`TOKENS`], between rows whose statistics are zero, infinite or NaN.
+pub const ODD_TOKENS: Fill = Fill("odd tokens", |spot| {
+    let is_marked = spot.col % 1000 == spot.row / 20 * 7 % 32;
+    match spot.row % 20 {
+        1 => spot.noise(1) as u32 & spot.sign(),
+        2 if is_marked => spot.of(f32::NAN) | spot.sign(),
+        4 if is_marked => spot.of(f32::INFINITY),
+        6 => spot.of(1.5),
+        9 => spot.of(spot.normal() * 1e-30),
+        11 => spot.of(spot.normal() * 1e28),
+        13 if is_marked => spot.of(f32::NEG_INFINITY),
+        17 => spot.noise(1) as u32 % 128,
+        _ => TOKENS.1(spot),
+    }
+});
+
+/// Zeros.
+pub const ZERO: Fill = Fill("zero", |_| 0);
+
 /// The fills that exact arithmetic must get right.
 pub const ALL: &[Fill] = &[SPREAD, NORMAL, TIES, NANS, EXTREME, SPECIAL];

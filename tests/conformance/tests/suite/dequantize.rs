@@ -3,8 +3,8 @@
 use mxcast::Format::{self, Mxfp4, Mxfp8, Mxfp8E5m2, Nvfp4};
 use mxcast::{Dequantize, Direction, Recipe, ScaleType, Swizzle};
 use mxcast_conformance::{
-    Buffer, Case, Chooser, Placement, ScaleShape, Source, check, data_buffer, names, pairwise,
-    scale_buffer,
+    Buffer, Case, Chooser, Placement, ScaleShape, Shape, Source, check, data_buffer, names,
+    pairwise, scale_buffer,
 };
 use mxcast_core::Float;
 
@@ -41,7 +41,13 @@ fn dequantize(source: Source, recipe: Recipe, mut parts: Vec<Buffer>) -> Case {
     )
 }
 
-fn variations(kind: &Source, recipe: Recipe) -> Vec<Case> {
+/// Decodes arbitrary bytes into the usual shapes of `kind`.
+pub fn variations(kind: &Source, recipe: Recipe) -> Vec<Case> {
+    in_shapes(kind, recipe, kind.usual_shapes(recipe.row_scaled))
+}
+
+/// Decodes arbitrary bytes into `shapes`.
+pub fn in_shapes(kind: &Source, recipe: Recipe, shapes: Vec<Shape>) -> Vec<Case> {
     let choose = &mut Chooser::new(format!("{kind}{recipe:?}"));
     let direction = if recipe.rowwise { Direction::Rowwise } else { Direction::Columnwise };
     let pairs = if recipe.format.packs_pairs() { 2 } else { 1 };
@@ -57,10 +63,7 @@ fn variations(kind: &Source, recipe: Recipe) -> Vec<Case> {
         }
         dequantize(source, recipe, parts)
     };
-    kind.variations(&mut Chooser::new("shapes"), multiples, recipe.row_scaled)
-        .into_iter()
-        .map(case)
-        .collect()
+    kind.in_shapes(&mut Chooser::new("shapes"), multiples, shapes).into_iter().map(case).collect()
 }
 
 fn options(format: Format) {
@@ -126,15 +129,21 @@ tests! { every_code:
 
 fn relayout(swizzled: bool) {
     let choose = &mut Chooser::new("relayout");
-    let mut cases = Vec::new();
     let mut sources = vec![Source::new(130, 5472, Float::BF16), Source::new(0, 32, Float::BF16)];
     for grouped in [false, true] {
         sources.extend(Source::kind(Float::BF16, grouped).variations(choose, (1, 1), false));
     }
-    for (source, format) in sources.iter().flat_map(|s| [Mxfp8, Nvfp4, Mxfp4].map(|f| (s, f))) {
+    let recipes = [Mxfp8, Nvfp4, Mxfp4].map(|format| recipe(format, crate::BOTH, swizzled));
+    check(relayouts(&sources, &recipes, choose));
+}
+
+/// Moves the scales of both copies of `sources` out of the order that each of `recipes` names.
+pub fn relayouts(sources: &[Source], recipes: &[Recipe], choose: &mut Chooser) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (source, &from) in sources.iter().flat_map(|s| recipes.iter().map(move |r| (s, r))) {
+        let (format, mut to) = (from.format, from);
+        to.swizzle = !from.swizzle;
         for &direction in Direction::ALL {
-            let [from, to] =
-                [swizzled, !swizzled].map(|swizzle| recipe(format, crate::BOTH, swizzle));
             let [input, output] = [from, to].map(|recipe| {
                 scrambled(
                     scale_buffer(source, &recipe, direction, choose.one(ScaleShape::ALL)),
@@ -142,8 +151,14 @@ fn relayout(swizzled: bool) {
                 )
             });
             let label = format!(
-                "{format} {direction} scales of {source}: {:?} {:?} -> {:?} {:?}",
-                input.shape, input.placement, output.shape, output.placement
+                "{format} {direction} scales (swizzle={}, transpose={}) of {source}: \
+                 {:?} {:?} -> {:?} {:?}",
+                from.swizzle,
+                from.transpose,
+                input.shape,
+                input.placement,
+                output.shape,
+                output.placement
             );
             let mut buffers =
                 vec![Buffer { name: "in", ..input }, Buffer { name: "out", ..output }];
@@ -157,7 +172,7 @@ fn relayout(swizzled: bool) {
             }));
         }
     }
-    check(cases);
+    cases
 }
 
 tests! { relayout:

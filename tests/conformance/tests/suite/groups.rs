@@ -1,7 +1,7 @@
 //! Grouped casts: against their members, with many members, and with sizes that break the rules.
 
 use mxcast::Format::{self, Mxfp8, Nvfp4};
-use mxcast::{Dequantize, Device, Direction, Error};
+use mxcast::{Dequantize, Device, Error, Swizzle};
 use mxcast_conformance::{
     AmaxMode, Buffer, Case, Cast, Grouping, Outcome, Source, Target, Verdict, check, names,
     same_bytes,
@@ -15,7 +15,7 @@ fn grouped(rows: usize, cols: usize, groups: Grouping) -> Source {
 }
 
 /// Casts each of `shapes` by itself, and looks for the results back to back in `found`.
-fn equals_its_members(cast: &Cast, shapes: &[(usize, usize)], found: &Outcome) -> Verdict {
+pub fn equals_its_members(cast: &Cast, shapes: &[(usize, usize)], found: &Outcome) -> Verdict {
     let mut input = &found["x"].bytes[..];
     let mut members = Vec::new();
     for &(rows, cols) in shapes {
@@ -94,23 +94,36 @@ fn bad_sizes_stay_inside_the_guard_bands() {
     let recipes = [recipe(Mxfp8, BOTH, true), recipe(Nvfp4, BOTH, false)];
     for (source, recipe) in sources.flat_map(|source| recipes.map(|r| (source.clone(), r))) {
         let cast = Cast { amax: AmaxMode::Compute, ..Cast::new(source, recipe) };
-        let (label, buffers) = (cast.to_string(), Case::from(cast.clone()).buffers);
-        let case = Case::new(&label, buffers, move |views, target| {
-            let mut decode = Dequantize::new(views.quantized(), recipe, views.tensor("x"));
-            decode.groups = cast.source.groups(views);
-            [target.run(&cast.request(views)), target.run(&decode)].into_iter().try_for_each(
-                |result| match (target.device(), result) {
-                    (Device::Cpu, Err(Error::Value(why))) if why.contains("group_") => Ok(()),
-                    (Device::Cpu, result) => panic!("the sizes gave {result:?}"),
-                    (_, result) => result,
-                },
-            )
-        });
-        for &target in Target::under_test() {
-            let found = case.observe(target).unwrap_or_else(|fault| panic!("{label}\n  {fault}"));
-            let scale = &found[names(Direction::Rowwise)[1]].bytes;
-            let untouched = scale.iter().all(|&byte| byte == mxcast_conformance::POISON);
-            assert!(untouched || target.device() != Device::Cpu, "{label}: a refusal wrote");
-        }
+        stays_inside(&cast, Case::from(cast.clone()).buffers, "group_");
+    }
+}
+
+/// Casts into `buffers`, decodes them and reorders their scales. The CPU must refuse, with words
+/// that hold `reason`, and a GPU must keep to the buffers.
+pub fn stays_inside(cast: &Cast, mut buffers: Vec<Buffer>, reason: &'static str) {
+    let (label, cast) = (cast.to_string(), cast.clone());
+    let direction = cast.directions().next().unwrap();
+    let (recipe, scale_name) = (cast.recipe, names(direction)[1]);
+    let scale = buffers.iter().find(|buffer| buffer.name == scale_name).unwrap();
+    buffers.push(Buffer { name: "reordered", ..scale.clone() });
+    let case = Case::new(&label, buffers, move |views, target| {
+        let mut decode = Dequantize::new(views.quantized(), recipe, views.tensor("x"));
+        decode.groups = cast.source.groups(views);
+        let [scale, out] = [scale_name, "reordered"].map(|name| views.tensor(name));
+        let mut reorder = Swizzle::new(scale, recipe, direction, decode.output.matrix(), out);
+        reorder.groups = decode.groups;
+        [target.run(&cast.request(views)), target.run(&decode), target.run(&reorder)]
+            .into_iter()
+            .try_for_each(|result| match (target.device(), result) {
+                (Device::Cpu, Err(Error::Value(why))) if why.contains(reason) => Ok(()),
+                (Device::Cpu, result) => panic!("the sizes gave {result:?}"),
+                (_, result) => result,
+            })
+    });
+    for &target in Target::under_test() {
+        let found = case.observe(target).unwrap_or_else(|fault| panic!("{label}\n  {fault}"));
+        let scale = &found[scale_name].bytes;
+        let untouched = scale.iter().all(|&byte| byte == mxcast_conformance::POISON);
+        assert!(untouched || target.device() != Device::Cpu, "{label}: a refusal wrote");
     }
 }

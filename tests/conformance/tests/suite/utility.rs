@@ -2,7 +2,7 @@
 
 use mxcast::DType::{I32, I64, U8};
 use mxcast_conformance::{Buffer, Case, Chooser, Placement, check, same_bytes};
-use mxcast_core::request::{RunningSums, Store, Zero};
+use mxcast_core::request::{Differences, RunningSums, Store, Zero};
 
 #[test]
 fn zero() {
@@ -61,5 +61,27 @@ fn running_sums() {
                 output: views.tensor("out"),
             })
         })
+    }));
+}
+
+#[test]
+fn differences() {
+    let choose = &mut Chooser::new("differences");
+    check([0, 1, 5, 32, 33, 256, 257, 1025, 5000].repeat(2).into_iter().map(|count| {
+        let sizes: Vec<_> = (0..count).map(|_| choose.one(&[0, 1, 128, 384, 7])).collect();
+        let (dtype, stride) = choose.one(&[(I32, 1), (I32, 96), (I64, 7168), (I64, u32::MAX)]);
+        let offsets =
+            (0..=count).map(|end| (3 + sizes[..end].iter().sum::<i64>()) * i64::from(stride));
+        let wanted = Buffer::integers("out", choose.one(&[I32, I64]), &sizes);
+        let buffers = vec![
+            Buffer::integers("offsets", dtype, &offsets.collect::<Vec<_>>()),
+            Buffer::poisoned("out", wanted.dtype, &[count]),
+        ];
+        let label = format!("{count} differences by {stride}, {dtype} to {}", wanted.dtype);
+        Case::new(label, buffers, move |views, target| {
+            let (offsets, output) = (views.tensor("offsets"), views.tensor("out"));
+            target.run(&Differences { offsets, stride: stride.try_into().unwrap(), output })
+        })
+        .audited(move |_, found| same_bytes("the sizes", &wanted.bytes, &found["out"].bytes))
     }));
 }
