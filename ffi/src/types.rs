@@ -29,10 +29,10 @@ impl Shape {
         Ok(Self { ndim, ..Self::UNSET })
     }
 
-    /// A shape of two dimensions.
-    pub fn of_matrix(sizes: [usize; 2]) -> Self {
-        let mut shape = Self { ndim: 2, ..Self::UNSET };
-        shape.sizes_mut().copy_from_slice(&sizes);
+    /// A shape of our own, which has few dimensions.
+    pub fn of(sizes: &[usize]) -> Self {
+        let mut shape = Self { ndim: sizes.len(), ..Self::UNSET };
+        shape.sizes_mut().copy_from_slice(sizes);
         shape
     }
 
@@ -71,6 +71,7 @@ pub fn product(sizes: &[usize]) -> usize {
 pub struct TypeCode(c_int);
 
 impl TypeCode {
+    pub const U8: Self = Self(0);
     pub const I64: Self = Self(3);
     pub const F32: Self = Self(4);
 
@@ -109,12 +110,13 @@ impl Mode {
     pub const MXFP8: Self = Self(1);
     pub const NVFP4: Self = Self(4);
     pub const MXFP4: Self = Self(120);
+    pub const MXFP8_TRANSPOSED: Self = Self(121);
 
     /// The format of this mode. MXFP8's element type is that of the data, which this cannot see.
     #[inline]
     pub fn format(self) -> Option<Format> {
         match self {
-            Self::MXFP8 => Some(Format::Mxfp8),
+            Self::MXFP8 | Self::MXFP8_TRANSPOSED => Some(Format::Mxfp8),
             Self::NVFP4 => Some(Format::Nvfp4),
             Self::MXFP4 => Some(Format::Mxfp4),
             _ => None,
@@ -131,6 +133,7 @@ impl Mode {
             3 => "NVTE_BLOCK_SCALING_2D",
             4 => "NVTE_NVFP4_1D_SCALING",
             120 => "MXCAST_MXFP4_1D_SCALING",
+            121 => "MXCAST_MXFP8_TRANSPOSED_1D_SCALING",
             other => &other.to_string(),
         };
         Error::value(format_args!("{name}'s scaling mode"), found, rule)

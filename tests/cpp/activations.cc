@@ -271,3 +271,101 @@ TEST(the_gated_passes_of_experts_equal_each_expert_alone) {
     check_sums(dbias2, 0, exact.data().floats(), 2 * N, 0, m);
   }
 }
+
+// The calls with a factor for each row. Their last arguments are the gate's interleave and a
+// stream.
+struct Scaled {
+  const Gated &definition;
+  std::function<void(NVTETensor, NVTETensor, NVTETensor, int64_t, cudaStream_t)> forward;
+  std::function<void(NVTETensor, NVTETensor, NVTETensor, NVTETensor, NVTETensor, int64_t,
+                     cudaStream_t)>
+      backward;
+};
+const Scaled kScaled[] = {
+    {kGated[2], nvte_scaled_swiglu, nvte_scaled_dswiglu},
+    {kGated[6],
+     [](auto x, auto p, auto y, auto... rest) { nvte_scaled_situglu(x, p, y, 2, 3, rest...); },
+     [](auto grad, auto x, auto p, auto y, auto dp, auto... rest) {
+       nvte_scaled_dsituglu(grad, x, p, y, dp, 2, 3, rest...);
+     }},
+    {kGated[7],
+     [](auto x, auto p, auto y, auto... rest) {
+       nvte_scaled_clamped_swiglu(x, p, y, kLimit, 1.5, 0.25, rest...);
+     },
+     [](auto grad, auto x, auto p, auto y, auto dp, auto... rest) {
+       nvte_scaled_clamped_dswiglu(grad, x, p, y, dp, kLimit, 1.5, 0.25, rest...);
+     }},
+};
+
+// Each of `found` must be the sum along its row of grad * unscaled(row, column).
+void check_factors_grad(const Tensor &found, const Floats &grads,
+                        std::function<double(size_t, size_t)> unscaled) {
+  const Floats sums = found.data().floats();
+  for (size_t i = 0; i < M; ++i) {
+    double sum = 0;
+    for (size_t j = 0; j < N; ++j) sum += grads[i * N + j] * unscaled(i, j);
+    CHECK(std::abs(sums[i] - sum) < 1e-4);
+  }
+}
+
+TEST(gated_activations_with_a_factor_for_each_row) {
+  const Tensor x = values(M, 2 * N), grad = values(M, N, 2), factors(bfloats({M}, noise(M, 3)));
+  const Floats xs = x.data().floats(), grads = grad.data().floats(), ps = factors.data().floats();
+  for (const Scaled &scaled : kScaled) {
+    for (int64_t interleave : {0, 32}) {
+      const Gated &a = scaled.definition;
+      context = a.name + std::to_string(interleave);
+      const size_t turn = interleave ? interleave : N;
+      const auto value = [&](size_t i, size_t j) {
+        return xs[2 * i * N + j / turn * 2 * turn + j % turn];
+      };
+      const auto gate = [&](size_t i, size_t j) {
+        return xs[2 * i * N + j / turn * 2 * turn + j % turn + turn];
+      };
+      const auto unscaled = [&](size_t i, size_t j) {
+        return a.f(value(i, j)) * a.gate(gate(i, j));
+      };
+      const auto backward = [&](size_t i, size_t column) {
+        const size_t j = column / (2 * turn) * turn + column % turn;
+        const double v = value(i, j), g = gate(i, j), upstream = grads[i * N + j] * ps[i];
+        return upstream *
+               (column / turn % 2 ? a.f(v) * slope(a.gate, g) : slope(a.f, v) * a.gate(g));
+      };
+      check_pass(
+          N, [&](size_t i, size_t j) { return unscaled(i, j) * ps[i]; },
+          [&](auto y) { scaled.forward(x, factors, y, interleave, nullptr); });
+      check_pass(2 * N, backward, [&](auto y) {
+        const Tensor factors_grad(Buffer(kNVTEFloat32, {M}));
+        scaled.backward(grad, x, factors, y, factors_grad, interleave, nullptr);
+        check_factors_grad(factors_grad, grads, unscaled);
+      });
+    }
+  }
+  const Tensor y = unquantized(M, N);
+  REFUSED(nvte_scaled_swiglu(x, factors, y, -32, nullptr), "gate_interleave is -32");
+  REFUSED(nvte_scaled_swiglu(x, factors, y, 16, nullptr), "gate_interleave is 16");
+  REFUSED(nvte_scaled_swiglu(x, Tensor(floats(noise(M + 1))), y, 0, nullptr),
+          "row_factors has shape [131]");
+  REFUSED(nvte_scaled_swiglu(x, nullptr, y, 0, nullptr), "row_factors is null");
+  CHECK(y.untouched());
+}
+
+TEST(a_factor_for_each_row_without_a_gate) {
+  const Tensor x = values(M, N), grad = values(M, N, 2), factors(floats(noise(M, 3)));
+  const Floats xs = x.data().floats(), grads = grad.data().floats(), ps = factors.data().floats();
+  const auto unscaled = [&](size_t i, size_t j) { return srelu(xs[i * N + j]); };
+  const auto forward = [&](size_t i, size_t j) { return unscaled(i, j) * ps[i]; };
+  const auto backward = [&](size_t i, size_t j) {
+    return grads[i * N + j] * ps[i] * slope(srelu, xs[i * N + j]);
+  };
+  Config config;
+  ok(mxcast_set_row_factors(config, factors, nullptr));
+  check_pass(N, forward, [&](auto y) { nvte_scaled_srelu(x, factors, y, nullptr); });
+  check_pass(N, forward, [&](auto y) { ok(mxcast_forward("srelu", x, y, config, nullptr)); });
+  check_pass(N, backward,
+             [&](auto y) { nvte_scaled_dsrelu(grad, x, factors, y, nullptr, nullptr); });
+
+  const Tensor factors_grad(Buffer(kNVTEFloat32, {M}));
+  nvte_scaled_dsrelu(grad, x, factors, unquantized(M, N), factors_grad, nullptr);
+  check_factors_grad(factors_grad, grads, unscaled);
+}

@@ -56,7 +56,8 @@ TEST(bad_outputs) {
 TEST(scales_must_be_exact_except_in_plain_mxfp8_casts) {
   const Tensor x = values(32, 64), y = unquantized(32, 64);
   const auto scaled = [](Tensor q, Buffer scales) { return q.set(kNVTERowwiseScaleInv, scales); };
-  REFUSED_CAST(x, scaled(nvfp4(), {kNVTEFloat8E4M3, {32, 4}}), nullptr, "[32, 4]", "[128, 4]");
+  REFUSED_CAST(x, scaled(nvfp4(), {kNVTEFloat8E4M3, {64, 4}}), nullptr, "[64, 4]", "[128, 4]",
+               "[32, 4]");
   REFUSED_CAST(x, scaled(nvfp4(), {kNVTEByte, {128, 4}}), nullptr,
                "kNVTERowwiseScaleInv has dtype uint8");
   REFUSED_CAST(x, scaled(nvfp4(), {kNVTEFloat8UE5M3, {128, 4}}), nullptr,

@@ -2,21 +2,6 @@
 
 #include "tensors.h"
 
-// The buffers of `members` one after another must be the start of the group's, and the rest
-// unwritten.
-void check_joined(const Tensor &group, const std::vector<Tensor> &members) {
-  std::map<int, Bytes> joined;
-  for (const Tensor &member : members) {
-    for (const auto &[param, bytes] : member.contents())
-      joined[param].insert(joined[param].end(), bytes.begin(), bytes.end());
-  }
-  for (auto &[param, bytes] : joined) {
-    CHECK(bytes.size() <= group.at(param).size);
-    bytes.resize(group.at(param).size, kPoison);
-    CHECK(group.at(param).read() == bytes);
-  }
-}
-
 TEST(a_group_equals_its_members) {
   const size_t n = 96;
   for (const Members &members : {Members{{128, 0, 0, 256}, 128}, Members{{128, 128}}}) {
@@ -141,17 +126,17 @@ TEST(a_grouped_swizzle_tells_the_form_of_its_scales_by_their_length) {
     return to;
   };
   for (bool padded : {false, true}) {
-    std::map<int, Bytes> joined;
+    std::map<int, Bytes> all;
     std::vector<Tensor> expected(2);
     for (uint32_t i : {0, 1}) {
       const Tensor x = values(65, n, i), compact = cast(x, kMxfp8);
       for (int slot : slots) {
         const Bytes own = slice(compact.at(slot).read(), 0, padded ? 512 : unpadded.at(slot));
-        joined[slot].insert(joined[slot].end(), own.begin(), own.end());
+        all[slot].insert(all[slot].end(), own.begin(), own.end());
         expected[i].set(slot, cast(x, kMxfp8, kBoth, true).at(slot));
       }
     }
-    check_joined(swizzle(joined), expected);
+    check_joined(swizzle(all), expected);
   }
   REFUSED(swizzle({{slots[0], Bytes(2000)}}), "kNVTEGroupedRowwiseScaleInv has shape [2000]",
           "[1024]", "[520]");

@@ -212,15 +212,18 @@ struct Format {
   size_t block;
 
   bool fp4() const { return element == kNVTEFloat4E2M1; }
+  bool transposes() const { return mode != NVTE_MXFP8_1D_SCALING; }
   Sizes rowwise_scales(size_t m, size_t n) const { return {up(m, 128), up(n, 4 * block) / block}; }
   Sizes columnwise_scales(size_t m, size_t n) const {
     const Sizes transposed = rowwise_scales(n, m);
-    return fp4() ? transposed : Sizes{transposed[1], transposed[0]};
+    return transposes() ? transposed : Sizes{transposed[1], transposed[0]};
   }
 };
 inline const Format kMxfp8{"mxfp8", NVTE_MXFP8_1D_SCALING, kNVTEFloat8E4M3, kNVTEFloat8E8M0, 32};
 inline const Format kMxfp8E5m2{"mxfp8_e5m2", NVTE_MXFP8_1D_SCALING, kNVTEFloat8E5M2,
                                kNVTEFloat8E8M0, 32};
+inline const Format kMxfp8Transposed{"transposed mxfp8", MXCAST_MXFP8_TRANSPOSED_1D_SCALING,
+                                     kNVTEFloat8E4M3, kNVTEFloat8E8M0, 32};
 inline const Format kNvfp4{"nvfp4", NVTE_NVFP4_1D_SCALING, kNVTEFloat4E2M1, kNVTEFloat8E4M3, 16};
 inline const Format kMxfp4{"mxfp4", MXCAST_MXFP4_1D_SCALING, kNVTEFloat4E2M1, kNVTEFloat8E8M0, 32};
 inline const std::vector<Format> kFormats{kMxfp8, kMxfp8E5m2, kNvfp4, kMxfp4};
@@ -246,7 +249,7 @@ inline Tensor quantized(const Format &format, size_t m, size_t n, Directions dir
     q.set(kNVTERowwiseScaleInv, {format.scale, format.rowwise_scales(m, n)});
   }
   if (directions & kColumnwise) {
-    q.set(kNVTEColumnwiseData, {format.element, format.fp4() ? Sizes{n, m} : Sizes{m, n}});
+    q.set(kNVTEColumnwiseData, {format.element, format.transposes() ? Sizes{n, m} : Sizes{m, n}});
     q.set(kNVTEColumnwiseScaleInv, {format.scale, format.columnwise_scales(m, n)});
   }
   return q;
@@ -299,6 +302,25 @@ struct Members {
         .set(kNVTERowwiseData, {kNVTEBFloat16, {count(), n}});
   }
 };
+
+// The buffers of `members`, one after another.
+inline std::map<int, Bytes> joined(const std::vector<Tensor> &members) {
+  std::map<int, Bytes> all;
+  for (const Tensor &member : members) {
+    for (const auto &[param, bytes] : member.contents())
+      all[param].insert(all[param].end(), bytes.begin(), bytes.end());
+  }
+  return all;
+}
+
+// Those must be the start of the group's, and the rest unwritten.
+inline void check_joined(const Tensor &group, const std::vector<Tensor> &members) {
+  for (auto &[param, bytes] : joined(members)) {
+    CHECK(bytes.size() <= group.at(param).size);
+    bytes.resize(group.at(param).size, kPoison);
+    CHECK(group.at(param).read() == bytes);
+  }
+}
 
 // Asks `call` for its workspace, then runs it with one. The result must outlive work on a GPU.
 template <class Call>

@@ -8,7 +8,7 @@ import pytest
 from support import native
 
 OF_CASTS = ["transformer_engine", "cast", "activation", "swizzle", "hadamard_transform", "recipe"]
-HEADERS = [*OF_CASTS, "multi_tensor"]
+HEADERS = [*OF_CASTS, "multi_tensor", "normalization"]
 IN_NO_HEADER = {
     "nvte_set_cutedsl_backend",
     "nvte_set_cutedsl_quant_backend",

@@ -9,6 +9,7 @@ from support import doc_examples, native
 
 FAKE_CUDA = native.ROOT / "tests/fake-cuda/run"
 NEVER_FAIL = {
+    "nvte_enable_zero_centered_gamma_in_weight_dtype",
     "nvte_set_cutedsl_backend",
     "nvte_set_cutedsl_quant_backend",
     "nvte_is_cutedsl_backend_built",

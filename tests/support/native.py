@@ -14,6 +14,7 @@ WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 #: The programs of tests/cpp that run on any kind of memory.
 PORTABLE = ["handles", "casts", "activations", "nvfp4", "groups", "linear", "errors"]
+PORTABLE += ["serving", "experts"]
 
 _programs = tempfile.TemporaryDirectory(prefix="mxcast-programs-")
 

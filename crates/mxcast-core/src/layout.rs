@@ -123,7 +123,7 @@ impl ScaleLayout {
     }
 
     /// The same without padding.
-    pub(crate) fn unpadded_shape(&self) -> [usize; 2] {
+    pub fn unpadded_shape(&self) -> [usize; 2] {
         Self { padded_lines: self.lines, padded_blocks: self.blocks, ..*self }.shape()
     }
 

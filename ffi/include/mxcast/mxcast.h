@@ -19,6 +19,16 @@ const char *mxcast_version(void);
  * columnwise data and scales are transposed, as those of NVFP4 are. */
 #define MXCAST_MXFP4_1D_SCALING ((NVTEScalingMode)120)
 
+/* The scaling mode of MXFP8 whose columnwise data and scales are transposed too: they are the
+ * rowwise cast of the transpose, which is how PyTorch's GEMMs take them. */
+#define MXCAST_MXFP8_TRANSPOSED_1D_SCALING ((NVTEScalingMode)121)
+
+/* What the rows of a group's members are multiples of, in place of 128; with 1 they are any
+ * numbers, and 0 restores the default. Data stays contiguous, and each member's scales are padded
+ * by themselves. A cast whose sizes are on a GPU needs scales for the worst case, which is at most
+ * 127 more rows for each member. Columnwise FP4 needs an even align. */
+mxcast_status mxcast_set_group_align(NVTEGroupedTensor tensor, size_t align);
+
 /* How the MX formats round their scales: "up", "floor" or "even". Null restores the default, which
  * is "up" for MXFP8 and "even" for MXFP4. */
 mxcast_status mxcast_set_scale_rounding(NVTEQuantizationConfig config, const char *rounding);
@@ -26,6 +36,22 @@ mxcast_status mxcast_set_scale_rounding(NVTEQuantizationConfig config, const cha
 /* Makes casts overwrite the output's amax with that of the values that they cast. Otherwise NVFP4
  * reads it and the MX formats raise it. NVFP4 then takes a second pass over its input. */
 mxcast_status mxcast_set_compute_amax(NVTEQuantizationConfig config, int enabled);
+
+/* The next three keep handles, which must live while casts use the config. Null stands for none. */
+
+/* Makes NVFP4 use this gain, one float32 for each member, in place of 2688 / amax. The output's
+ * amax then receives 2688 / global_scale. */
+mxcast_status mxcast_set_global_scale(NVTEQuantizationConfig config, NVTETensor global_scale);
+
+/* Makes NVFP4 and MXFP4 give each block the scale, among the neighbours of its usual one, that
+ * leaves the least squared error. importance, one float32 for each column, weights the rowwise
+ * errors. */
+mxcast_status mxcast_set_search(NVTEQuantizationConfig config, int enabled, NVTETensor importance);
+
+/* Makes casts multiply each row by a factor, after any activation, as nvte_scaled_swiglu does.
+ * row_factors_grad is for a backward pass through an activation, and receives their gradient. */
+mxcast_status mxcast_set_row_factors(NVTEQuantizationConfig config, NVTETensor row_factors,
+                                     NVTETensor row_factors_grad);
 
 /* A constant for the four calls below: "limit" (by default 7), "alpha" (1.702) or "offset" (1) of
  * "clamped_swiglu", or "beta1" (4) or "beta2" (25) of "situglu". */
@@ -50,6 +76,14 @@ mxcast_status mxcast_group_backward(const char *activation, NVTEGroupedTensor gr
                                     NVTEGroupedTensor input, NVTEGroupedTensor output,
                                     NVTEGroupedTensor dbias, NVTETensor workspace,
                                     NVTEQuantizationConfig config, cudaStream_t stream);
+
+/* The norm "rms" or "layer" of input + residual, then any cast. The arguments are those of
+ * nvte_layernorm_fwd, but bias may be null, and mean must be null for "rms". The sum is rounded to
+ * the input's type and stored in residual_out, which may be residual itself; or both are null. */
+mxcast_status mxcast_norm(const char *norm, NVTETensor input, NVTETensor residual,
+                          NVTETensor weight, NVTETensor bias, float eps, int zero_centered,
+                          NVTETensor output, NVTETensor residual_out, NVTETensor mean,
+                          NVTETensor rstd, NVTEQuantizationConfig config, cudaStream_t stream);
 
 /* out = x w^T + bias, for an x of [..., K], a quantized w of [N, K] and an out of [..., N]. The
  * rowwise copy of w is read in place, and compact scales need no padding. x is quantized too, or

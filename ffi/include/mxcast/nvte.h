@@ -88,7 +88,8 @@ void nvte_get_quantization_config_attribute(NVTEQuantizationConfig config,
 
 /* The output's mode and data type choose the format, and the data that it has choose the
  * directions. MXFP8 raises the output's amax, if it has one. NVFP4 reads it, so compute it first;
- * without one, the tensor's scale is 1. Row-scaled NVFP4 writes it. */
+ * without one, the tensor's scale is 1. Row-scaled NVFP4 writes it. Compact scales may
+ * be labelled with their unpadded shape, and then have no padding. */
 void nvte_quantize(NVTETensor input, NVTETensor output, cudaStream_t stream);
 void nvte_quantize_v2(NVTETensor input, NVTETensor output, NVTEQuantizationConfig config,
                       cudaStream_t stream);
@@ -172,6 +173,56 @@ void nvte_clamped_swiglu_v2(NVTETensor input, NVTETensor output, float limit, fl
                             float offset, cudaStream_t stream);
 void nvte_clamped_dswiglu_v2(NVTETensor grad, NVTETensor input, NVTETensor output, float limit,
                              float alpha, float offset, cudaStream_t stream);
+
+/* ---- Activations with a factor for each row ---- */
+
+/* The output, quantized or not, receives the activation times row_factors[row]. The M factors are
+ * float32, float16 or bfloat16. A gate_interleave of 0 takes the halves of each row, as above. With
+ * a multiple of 32, the activated values and their gates take turns, that many columns at a time.
+ */
+void nvte_scaled_srelu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                       cudaStream_t stream);
+void nvte_scaled_swiglu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                        int64_t gate_interleave, cudaStream_t stream);
+void nvte_scaled_situglu(NVTETensor input, NVTETensor row_factors, NVTETensor output, float beta1,
+                         float beta2, int64_t gate_interleave, cudaStream_t stream);
+void nvte_scaled_clamped_swiglu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                                float limit, float alpha, float offset, int64_t gate_interleave,
+                                cudaStream_t stream);
+
+/* The output receives the gradient of the input and, unless it is null, row_factors_grad receives
+ * that of the factors, in any of their types. */
+void nvte_scaled_dsrelu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                        NVTETensor output, NVTETensor row_factors_grad, cudaStream_t stream);
+void nvte_scaled_dswiglu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                         NVTETensor output, NVTETensor row_factors_grad, int64_t gate_interleave,
+                         cudaStream_t stream);
+void nvte_scaled_dsituglu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                          NVTETensor output, NVTETensor row_factors_grad, float beta1, float beta2,
+                          int64_t gate_interleave, cudaStream_t stream);
+void nvte_scaled_clamped_dswiglu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                                 NVTETensor output, NVTETensor row_factors_grad, float limit,
+                                 float alpha, float offset, int64_t gate_interleave,
+                                 cudaStream_t stream);
+
+/* ---- Norms ---- */
+
+/* The output, quantized or not, receives (input - mean) * rstd * weight + bias, where RMSNorm has
+ * no mean and no bias. If zero_centered is set, 1 is added to the weight. The weight and the bias
+ * are N values of one float type. mean and rstd, which is 1 / sqrt(variance + eps), receive M
+ * float32.
+ *
+ * If the workspace is empty or has a null pointer, the call only sets its shape and type: allocate
+ * that much, set the pointer, and call again. multiprocessors is unused. */
+void nvte_rmsnorm_fwd(NVTETensor input, NVTETensor weight, float eps, NVTETensor output,
+                      NVTETensor rstd, NVTETensor workspace, int multiprocessors,
+                      bool zero_centered, cudaStream_t stream);
+void nvte_layernorm_fwd(NVTETensor input, NVTETensor weight, NVTETensor bias, float eps,
+                        NVTETensor output, NVTETensor mean, NVTETensor rstd, NVTETensor workspace,
+                        int multiprocessors, bool zero_centered, cudaStream_t stream);
+
+/* It has no effect, as in TransformerEngine without cuDNN: the 1 is always added in float32. */
+void nvte_enable_zero_centered_gamma_in_weight_dtype(bool enabled);
 
 /* ---- The random Hadamard transform ---- */
 
@@ -294,7 +345,19 @@ void nvte_group_quantize_dbias_dsrelu(NVTEGroupedTensor grad, NVTEGroupedTensor 
                                       NVTEGroupedTensor output, NVTEGroupedTensor dbias,
                                       NVTETensor workspace, cudaStream_t stream);
 
-/* These take the sizes from the input. */
+/* row_factors has a factor for each row of the whole, and may be longer. */
+void nvte_group_scaled_swiglu(NVTEGroupedTensor input, NVTETensor row_factors,
+                              NVTEGroupedTensor output, cudaStream_t stream);
+void nvte_group_scaled_clamped_swiglu(NVTEGroupedTensor input, NVTETensor row_factors,
+                                      NVTEGroupedTensor output, float limit, float alpha,
+                                      float offset, cudaStream_t stream);
+
+/* These take the sizes from the input. To the swizzles, sizes that vary may be any numbers.
+ *
+ * MXFP8 members of one shape whose rows are no multiple of 128 are cast as one tall matrix, with no
+ * padding between their scales. The swizzle takes such members as padded if the scales have that
+ * length, and each one's columnwise blocks as its own. So to swizzle after a cast, first call
+ * mxcast_set_group_align on the cast's output, which then pads each member. */
 void nvte_group_dequantize(NVTEGroupedTensor input, NVTEGroupedTensor output, cudaStream_t stream);
 void nvte_swizzle_grouped_scaling_factors(NVTEGroupedTensor input, NVTEGroupedTensor output,
                                           cudaStream_t stream);
@@ -316,6 +379,15 @@ void nvte_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
 void nvte_group_hadamard_transform_cast_fusion_graph_safe(
     NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor hadamard_matrix,
     NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
+
+/* Prepares a rowwise MXFP8 input with compact scales for a grouped GEMM. The output receives the
+ * columnwise E4M3 cast of each member's decoded values with its swizzled scales, and a swizzled
+ * copy of the rowwise scales; its kNVTEWithGEMMSwizzledScales is set. Unless dequantized is null,
+ * it receives those values. offsets is as a group's kNVTEGroupedTensorOffsets, and no row after the
+ * last member is touched. M, N and the members' rows are multiples of 128. The config is unused. */
+void nvte_group_requantize(NVTETensor input, NVTETensor output, NVTETensor offsets,
+                           NVTETensor dequantized, NVTEQuantizationConfig config,
+                           cudaStream_t stream);
 
 /* offsets[i] = stride * (sizes[0] + ... + sizes[i - 1]), for i from 0 to count. */
 void nvte_splits_to_offsets(const int64_t *sizes, int64_t *offsets, size_t count, int64_t stride,

@@ -153,6 +153,44 @@ mxcast_status mxcast_clamped_dswiglu_v2(NVTETensor grad, NVTETensor input, NVTET
                                         float limit, float alpha, float offset,
                                         cudaStream_t stream);
 
+/* ---- Activations with a factor for each row ---- */
+
+mxcast_status mxcast_scaled_srelu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                                  cudaStream_t stream);
+mxcast_status mxcast_scaled_swiglu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                                   int64_t gate_interleave, cudaStream_t stream);
+mxcast_status mxcast_scaled_situglu(NVTETensor input, NVTETensor row_factors, NVTETensor output,
+                                    float beta1, float beta2, int64_t gate_interleave,
+                                    cudaStream_t stream);
+mxcast_status mxcast_scaled_clamped_swiglu(NVTETensor input, NVTETensor row_factors,
+                                           NVTETensor output, float limit, float alpha,
+                                           float offset, int64_t gate_interleave,
+                                           cudaStream_t stream);
+mxcast_status mxcast_scaled_dsrelu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                                   NVTETensor output, NVTETensor row_factors_grad,
+                                   cudaStream_t stream);
+mxcast_status mxcast_scaled_dswiglu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                                    NVTETensor output, NVTETensor row_factors_grad,
+                                    int64_t gate_interleave, cudaStream_t stream);
+mxcast_status mxcast_scaled_dsituglu(NVTETensor grad, NVTETensor input, NVTETensor row_factors,
+                                     NVTETensor output, NVTETensor row_factors_grad, float beta1,
+                                     float beta2, int64_t gate_interleave, cudaStream_t stream);
+mxcast_status mxcast_scaled_clamped_dswiglu(NVTETensor grad, NVTETensor input,
+                                            NVTETensor row_factors, NVTETensor output,
+                                            NVTETensor row_factors_grad, float limit, float alpha,
+                                            float offset, int64_t gate_interleave,
+                                            cudaStream_t stream);
+
+/* ---- Norms ---- */
+
+mxcast_status mxcast_rmsnorm_fwd(NVTETensor input, NVTETensor weight, float eps, NVTETensor output,
+                                 NVTETensor rstd, NVTETensor workspace, int multiprocessors,
+                                 bool zero_centered, cudaStream_t stream);
+mxcast_status mxcast_layernorm_fwd(NVTETensor input, NVTETensor weight, NVTETensor bias, float eps,
+                                   NVTETensor output, NVTETensor mean, NVTETensor rstd,
+                                   NVTETensor workspace, int multiprocessors, bool zero_centered,
+                                   cudaStream_t stream);
+
 /* ---- The random Hadamard transform ---- */
 
 mxcast_status mxcast_hadamard_transform(NVTETensor input, NVTETensor output, int mask,
@@ -257,6 +295,11 @@ mxcast_status mxcast_group_quantize_dbias_dqgelu(NVTEGroupedTensor grad, NVTEGro
 mxcast_status mxcast_group_quantize_dbias_dsrelu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
                                                  NVTEGroupedTensor output, NVTEGroupedTensor dbias,
                                                  NVTETensor workspace, cudaStream_t stream);
+mxcast_status mxcast_group_scaled_swiglu(NVTEGroupedTensor input, NVTETensor row_factors,
+                                         NVTEGroupedTensor output, cudaStream_t stream);
+mxcast_status mxcast_group_scaled_clamped_swiglu(NVTEGroupedTensor input, NVTETensor row_factors,
+                                                 NVTEGroupedTensor output, float limit, float alpha,
+                                                 float offset, cudaStream_t stream);
 mxcast_status mxcast_group_dequantize(NVTEGroupedTensor input, NVTEGroupedTensor output,
                                       cudaStream_t stream);
 mxcast_status mxcast_swizzle_grouped_scaling_factors(NVTEGroupedTensor input,
@@ -277,6 +320,9 @@ mxcast_status mxcast_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor 
 mxcast_status mxcast_group_hadamard_transform_cast_fusion_graph_safe(
     NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor hadamard_matrix,
     NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
+mxcast_status mxcast_group_requantize(NVTETensor input, NVTETensor output, NVTETensor offsets,
+                                      NVTETensor dequantized, NVTEQuantizationConfig config,
+                                      cudaStream_t stream);
 mxcast_status mxcast_splits_to_offsets(const int64_t *sizes, int64_t *offsets, size_t count,
                                        int64_t stride, cudaStream_t stream);
 mxcast_status mxcast_splits_to_offsets_2d(NVTETensor first_dims, NVTETensor last_dims,

@@ -3,6 +3,7 @@
 #ifndef MXCAST_TYPES_H_
 #define MXCAST_TYPES_H_
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -4,7 +4,9 @@ mod activation;
 mod amax;
 mod hadamard;
 mod linear;
+mod norm;
 mod quantize;
+mod scaled;
 mod swizzle;
 mod utility;
 

@@ -4,7 +4,7 @@ use mxcast::Result;
 
 use super::{pairs, split_pairs};
 use crate::handles::{ConfigHandle, GroupHandle, TensorHandle};
-use crate::translate::{Cast, Operand, dequantize};
+use crate::translate::{Cast, Operand, Requantize, dequantize};
 use crate::types::{Mode, RawStream};
 
 fn quantize_all(
@@ -78,6 +78,22 @@ c_functions! {
         input: GroupHandle, output: GroupHandle, stream: RawStream,
     ) {
         dequantize(input.named("input")?, output.named("output")?, stream)
+    }
+
+    fn nvte_group_requantize | mxcast_group_requantize(
+        input: TensorHandle,
+        output: TensorHandle,
+        offsets: TensorHandle,
+        dequantized: TensorHandle,
+        _config: ConfigHandle,
+        stream: RawStream,
+    ) {
+        let (offsets, dequantized) = (offsets.named("offsets")?, dequantized.if_given("dequantized")?);
+        Requantize::new(input.named("input")?, output.named("output")?, offsets, dequantized)?
+            .run(stream)?;
+        // SAFETY: the caller lets this call change the output, and it reads no tensor again.
+        unsafe { output.get_mut("output")? }.swizzled = true;
+        Ok(())
     }
 
     fn nvte_multi_tensor_quantize | mxcast_multi_tensor_quantize(

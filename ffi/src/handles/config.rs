@@ -46,6 +46,11 @@ pub struct CastOptions {
     pub scale_rounding: Option<ScaleRounding>,
     pub compute_amax: bool,
     pub parameters: Option<ActivationParameters>,
+    pub global_scale: TensorHandle,
+    pub search: bool,
+    pub importance: TensorHandle,
+    pub row_factors: TensorHandle,
+    pub row_factors_grad: TensorHandle,
 }
 
 object!(CastOptions, 0xC3, "NVTEQuantizationConfig", CastOptions::NEW);
@@ -65,6 +70,11 @@ impl CastOptions {
         scale_rounding: None,
         compute_amax: false,
         parameters: None,
+        global_scale: Handle::NULL,
+        search: false,
+        importance: Handle::NULL,
+        row_factors: Handle::NULL,
+        row_factors_grad: Handle::NULL,
     };
 
     pub fn four_over_six(&self) -> Option<ErrorMetric> {
@@ -161,6 +171,28 @@ c_functions! {
     fn mxcast_set_compute_amax(config: ConfigHandle, enabled: c_int) {
         // SAFETY: no other call uses a handle that the caller changes.
         unsafe { config.get_mut("config")? }.compute_amax = enabled != 0;
+        Ok(())
+    }
+
+    fn mxcast_set_global_scale(config: ConfigHandle, global_scale: TensorHandle) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { config.get_mut("config")? }.global_scale = global_scale;
+        Ok(())
+    }
+
+    fn mxcast_set_search(config: ConfigHandle, enabled: c_int, importance: TensorHandle) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        let config = unsafe { config.get_mut("config")? };
+        (config.search, config.importance) = (enabled != 0, importance);
+        Ok(())
+    }
+
+    fn mxcast_set_row_factors(
+        config: ConfigHandle, row_factors: TensorHandle, row_factors_grad: TensorHandle,
+    ) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        let config = unsafe { config.get_mut("config")? };
+        (config.row_factors, config.row_factors_grad) = (row_factors, row_factors_grad);
         Ok(())
     }
 

@@ -25,6 +25,8 @@ pub struct Group {
     pub first_dims: Buffer,
     pub last_dims: Buffer,
     pub offsets: Buffer,
+    /// What the members' rows are multiples of, if the caller has said.
+    pub align: Option<usize>,
 }
 
 object!(Group, 0xC2, "NVTEGroupedTensor", Group::new(Mode::UNQUANTIZED, 0, Shape::UNSET));
@@ -33,7 +35,15 @@ impl Group {
     const fn new(mode: Mode, count: usize, shape: Shape) -> Self {
         let unset = Buffer { dtype: TypeCode::I64, ..Buffer::UNSET };
         let parts = Parts::new(mode);
-        Self { parts, count, shape, first_dims: unset, last_dims: unset, offsets: unset }
+        Self {
+            parts,
+            count,
+            shape,
+            first_dims: unset,
+            last_dims: unset,
+            offsets: unset,
+            align: None,
+        }
     }
 
     /// Whether the members differ in shape.
@@ -101,6 +111,12 @@ c_functions! {
             SWIZZLED => payload.write(group.parts.swizzled, written),
             _ => payload.write(*group.parts.buffer(param)?, written),
         }
+    }
+
+    fn mxcast_set_group_align(tensor: GroupHandle, align: usize) {
+        // SAFETY: no other call uses a handle that the caller changes.
+        unsafe { tensor.get_mut("tensor")? }.align = (align != 0).then_some(align);
+        Ok(())
     }
 
     fn nvte_grouped_tensor_num_tensors | mxcast_grouped_tensor_num_tensors(

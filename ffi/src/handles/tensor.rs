@@ -52,10 +52,10 @@ impl Parts {
         Self { mode, swizzled: false, row_scaled: false, scale_bound: None, buffers }
     }
 
-    /// Labels the rowwise data as float32 of `shape`: the answer to a workspace query.
-    pub fn describe_workspace(&mut self, shape: [usize; 2]) {
+    /// Labels the rowwise data, which is the answer to a workspace query.
+    pub fn describe_workspace(&mut self, dtype: TypeCode, shape: &[usize]) {
         let buffer = &mut self.buffers[Slot::RowwiseData as usize];
-        (buffer.dtype, buffer.shape) = (TypeCode::F32, Shape::of_matrix(shape));
+        (buffer.dtype, buffer.shape) = (dtype, Shape::of(shape));
     }
 
     pub(super) fn buffer(&self, param: c_int) -> Result<&Buffer> {

@@ -1,16 +1,16 @@
-//! The calls that read values, perhaps through an activation, and store them or their column sums.
+//! The calls that read values, perhaps through an activation or a norm, and store them or their column sums.
 
 use mxcast::{
-    Activate, Activation, ActivationParameters, Amax, Buffers, DBias, Error, Format, Input,
-    Quantize, Recipe, Request, Result, Rng, Tensor,
+    Activate, Activation, ActivationParameters, Amax, AmaxValue, Buffers, DBias, Error, Format,
+    Input, Quantize, Recipe, Request, Result, Rng, Tensor,
 };
 use mxcast_core::Scaling;
 
 use super::quantized::{Labels, Quantized};
 use super::rotation::rotate_by;
-use super::{Memory, Operand, Roles, run, run_all};
+use super::{Memory, NormOperands, Operand, Roles, run, run_all};
 use crate::handles::{CastOptions, ConfigHandle, Slot, TensorHandle};
-use crate::types::{Mode, RawStream};
+use crate::types::{Mode, RawStream, TypeCode};
 
 /// What the workspace needs, if the call only asked for that. `None` means that it ran.
 type WorkspaceShape = Option<[usize; 2]>;
@@ -24,7 +24,11 @@ pub struct Cast {
     noop: TensorHandle,
     activation: Option<Activation>,
     parameters: ActivationParameters,
+    gate_interleave: usize,
     grad: Option<Operand>,
+    row_factors: Option<Operand>,
+    row_factors_grad: Option<Operand>,
+    norm: Option<NormOperands>,
     /// The sums, and their workspace.
     dbias: Option<(Operand, TensorHandle)>,
     hadamard_matrix: Option<Operand>,
@@ -40,7 +44,11 @@ impl Cast {
             noop: TensorHandle::NULL,
             activation: None,
             parameters: ActivationParameters::default(),
+            gate_interleave: 0,
             grad: None,
+            row_factors: None,
+            row_factors_grad: None,
+            norm: None,
             dbias: None,
             hadamard_matrix: None,
         }
@@ -51,7 +59,12 @@ impl Cast {
     pub fn config(&mut self, config: ConfigHandle) -> Result<&mut Self> {
         self.config = config.get_or_default("config")?;
         self.parameters = self.config.parameters.unwrap_or_default();
-        Ok(self.noop(self.config.noop))
+        let CastOptions { row_factors, row_factors_grad, noop, .. } = *self.config;
+        if !(row_factors.is_null() && row_factors_grad.is_null()) {
+            let factors = row_factors.unless_null("row_factors")?;
+            self.row_factors(factors, row_factors_grad.unless_null("row_factors_grad")?);
+        }
+        Ok(self.noop(noop))
     }
 
     pub fn noop(&mut self, flag: TensorHandle) -> &mut Self {
@@ -75,6 +88,25 @@ impl Cast {
         self.activation(Activation::Situglu)
     }
 
+    pub fn gate_interleave(&mut self, columns: i64) -> Result<&mut Self> {
+        let negative = |_| Error::value("gate_interleave", columns, "it cannot be negative");
+        self.gate_interleave = columns.try_into().map_err(negative)?;
+        Ok(self)
+    }
+
+    /// Sets a factor for each row, and where their gradient goes. Those of a group may be longer.
+    pub fn row_factors(&mut self, factors: Option<Operand>, grad: Option<Operand>) -> &mut Self {
+        let most = if self.input.group.is_some() { self.input.matrix().0 } else { usize::MAX };
+        [self.row_factors, self.row_factors_grad] =
+            [factors, grad].map(|each| Some(each?.at_most(most)));
+        self
+    }
+
+    pub fn norm(&mut self, norm: NormOperands) -> &mut Self {
+        self.norm = Some(norm);
+        self
+    }
+
     /// Makes it the activation's backward pass.
     pub fn grad(&mut self, grad: Operand) -> &mut Self {
         self.grad = Some(grad);
@@ -96,7 +128,7 @@ impl Cast {
     pub fn run(&self, stream: RawStream) -> Result<()> {
         if let (Some(shape), Some((_, workspace))) = (self.run_or_measure(stream)?, &self.dbias) {
             // SAFETY: the caller lets this call change the workspace, and it reads no tensor again.
-            unsafe { workspace.get_mut("workspace")? }.describe_workspace(shape);
+            unsafe { workspace.get_mut("workspace")? }.describe_workspace(TypeCode::F32, &shape);
         }
         Ok(())
     }
@@ -132,7 +164,8 @@ impl Cast {
             true => operand.first_rows(rows),
             false => operand,
         };
-        Self { input: cut(self.input), output: cut(self.output), grad: self.grad.map(cut), ..*self }
+        let (input, output, grad) = (cut(self.input), cut(self.output), self.grad.map(cut));
+        *Self { input, output, grad, ..*self }.row_factors(self.row_factors, self.row_factors_grad)
     }
 
     /// Runs casts to block-scaled formats, or none of them if one is not valid.
@@ -159,8 +192,12 @@ impl Cast {
     #[inline(always)]
     fn complete_input<'a>(&'a self, input: &mut Input<'a>, memory: &mut Memory) -> Result<()> {
         (input.activation, input.parameters) = (self.activation, self.parameters);
+        input.gate_interleave = self.gate_interleave;
         if let Some(grad) = &self.grad {
             input.grad = Some(grad.values(memory)?);
+        }
+        if let Some(factors) = &self.row_factors {
+            input.row_factors = Some(factors.values(memory)?);
         }
         self.output.check_matches(&self.input, input.matrix())?;
         if self.output.group.is_some() {
@@ -177,6 +214,7 @@ impl Cast {
             Scaling::TwoLevel => config.nvfp4_2d,
         };
         recipe.scale_rounding = config.scale_rounding;
+        recipe.search = config.search;
         recipe.four_over_six = config.four_over_six();
         recipe.four_over_six_fast = config.four_over_six_fast;
     }
@@ -221,6 +259,18 @@ impl Cast {
             request.output.amax = self.output.pointed(Slot::Amax, memory)?;
         }
         request.amax = if self.config.compute_amax { Amax::Compute } else { Amax::InPlace };
+        if !self.config.global_scale.is_null() {
+            request.amax = self.global_scale(memory)?;
+        }
+        if !self.config.importance.is_null() {
+            request.importance = data(self.config.importance.unless_null("importance")?, memory)?;
+        }
+        if let Some(norm) = &self.norm {
+            request.norm = Some(norm.views(memory)?);
+        }
+        if let Some(gradient) = &self.row_factors_grad {
+            request.row_factors_grad = Some(gradient.values(memory)?);
+        }
         if !self.noop.is_null() {
             request.noop = data(self.noop_flag()?, memory)?;
         }
@@ -235,6 +285,15 @@ impl Cast {
             rotate_by(request, matrix.view(Slot::RowwiseData, memory)?)?;
         }
         Ok(())
+    }
+
+    fn global_scale(&self, memory: &mut Memory) -> Result<Amax<'static>> {
+        if self.config.compute_amax {
+            let reason = "both choose the tensor's scale";
+            return Err(Error::conflict("global_scale", "mxcast_set_compute_amax", reason));
+        }
+        let gains = self.config.global_scale.named("global_scale")?;
+        Ok(Amax::GlobalScale(AmaxValue::Tensor(gains.view(Slot::RowwiseData, memory)?)))
     }
 
     /// Casts a group that TransformerEngine [treats as one matrix](Quantized::is_tall).
@@ -259,6 +318,8 @@ impl Cast {
             ("the noop tensor", self.noop_flag()?.is_some()),
             ("stochastic rounding", self.config.stochastic),
             ("mxcast_set_compute_amax", self.config.compute_amax),
+            ("mxcast_set_search", self.config.search),
+            ("global_scale", !self.config.global_scale.is_null()),
             ("hadamard_matrix", self.hadamard_matrix.is_some()),
         ];
         if let Some((option, _)) = options.into_iter().find(|&(_, set)| set) {
@@ -271,6 +332,8 @@ impl Cast {
             self.complete_input(&mut request.input, memory)?;
             request.amax = self.output.pointed(Slot::Amax, memory)?;
             request.dbias = self.sums(&request.input, memory)?;
+            request.norm = self.norm.as_ref().map(|norm| norm.views(memory)).transpose()?;
+            request.row_factors_grad = Operand::values_of(&self.row_factors_grad, memory)?;
             Ok(request)
         })?;
         self.submit(&request, request.dbias.is_some(), stream)

@@ -35,9 +35,8 @@ impl Product {
                 None => x.values(memory)?.into(),
             };
             let mut request = Linear::new(tokens, view(&w, memory)?, out.values(memory)?);
-            request.bias = bias.as_ref().map(|bias| bias.values(memory)).transpose()?;
-            request.group_sizes =
-                group_sizes.as_ref().map(|sizes| sizes.values(memory)).transpose()?;
+            request.bias = Operand::values_of(bias, memory)?;
+            request.group_sizes = Operand::values_of(group_sizes, memory)?;
             Ok(request)
         })?;
         let counts = group_sizes.as_ref().map(|sizes| ("group_sizes", sizes));

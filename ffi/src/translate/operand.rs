@@ -54,10 +54,16 @@ impl TensorHandle {
         Ok(Operand { name, parts: self.get(name)?, group: None, part: Part::Whole })
     }
 
-    /// The tensor of an optional argument, which counts as absent if its data pointer is null.
+    /// The tensor of an optional argument.
+    #[inline]
+    pub fn unless_null(self, name: &'static str) -> Result<Option<Operand>> {
+        (!self.is_null()).then(|| self.named(name)).transpose()
+    }
+
+    /// The same for an argument that also counts as absent if its data pointer is null.
     #[inline]
     pub fn if_given(self, name: &'static str) -> Result<Option<Operand>> {
-        let operand = (!self.is_null()).then(|| self.named(name)).transpose()?;
+        let operand = self.unless_null(name)?;
         Ok(operand.filter(|operand| !operand.parts[Slot::RowwiseData].data.is_null()))
     }
 }
@@ -106,6 +112,12 @@ impl Operand {
     /// A group without the spare rows that follow its first `rows`.
     pub fn first_rows(self, rows: usize) -> Self {
         Self { part: Part::Rows(0, [rows, self.matrix().1]), ..self }
+    }
+
+    /// A tensor without the values that follow its first `len`, if it has any.
+    pub fn at_most(self, len: usize) -> Self {
+        let is_longer = self.buffer(Slot::RowwiseData).shape.len() > len;
+        if is_longer { Self { part: Part::Rows(0, [1, len]), ..self } } else { self }
     }
 
     /// Whether the call takes only some of its rows.
@@ -207,6 +219,15 @@ impl Operand {
         }
     }
 
+    /// The [values](Self::values) of an optional argument.
+    #[inline(always)]
+    pub fn values_of<'a>(
+        operand: &'a Option<Self>,
+        memory: &mut Memory,
+    ) -> Result<Option<Tensor<'a>>> {
+        operand.as_ref().map(|operand| operand.values(memory)).transpose()
+    }
+
     /// A group's flat data as one matrix of its logical shape.
     pub fn whole_group(&self, slot: Slot, memory: &mut Memory) -> Result<Tensor<'_>> {
         let buffer = self.buffer(slot);
@@ -229,6 +250,7 @@ impl Operand {
         };
         let mut members = Groups::uniform(group.count);
         (members.rows, members.cols) = (sizes(&group.first_dims)?, sizes(&group.last_dims)?);
+        members.align = group.align.unwrap_or(members.align);
         if group.varies() {
             self.check_offsets(&members, memory.view(self.name, &group.offsets)?)?;
         }

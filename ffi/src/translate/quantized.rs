@@ -6,7 +6,7 @@ use mxcast::{
     Buffers, DType, Dequantize, Direction, Error, Format, Groups, Recipe, Result, Tensor,
 };
 use mxcast_core::groups::GRANULE;
-use mxcast_core::layout::scale_shape;
+use mxcast_core::layout::{Packing, ScaleLayout, scale_shape};
 
 use super::{Memory, Operand, Roles, run};
 use crate::handles::Slot;
@@ -15,7 +15,7 @@ use crate::types::{Mode, RawStream, TypeCode, product};
 /// How closely the labels of scale tensors are checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Labels {
-    /// The scales' own type, and exactly the padded shape.
+    /// The scales' own type, and exactly the padded shape or, if compact, the unpadded one.
     Exact,
     /// The scales' own type, and any shape that holds them.
     AnyShape,
@@ -52,6 +52,7 @@ impl Quantized {
         let dtype = |slot| operand.has(slot).then(|| operand.buffer(slot).dtype);
         let (rowwise, columnwise) = (dtype(Slot::RowwiseData), dtype(Slot::ColumnwiseData));
         (recipe.rowwise, recipe.columnwise) = (rowwise.is_some(), columnwise.is_some());
+        recipe.transpose &= recipe.columnwise;
         let Some(first) = rowwise.or(columnwise) else {
             let rule = "it needs rowwise data, columnwise data or both";
             return Err(Error::value(operand.name, "without data", rule));
@@ -81,6 +82,7 @@ impl Quantized {
         })?;
         let mut recipe = Recipe::new(format);
         (recipe.swizzle, recipe.row_scaled) = (parts.swizzled, parts.row_scaled);
+        recipe.transpose = parts.mode == Mode::MXFP8_TRANSPOSED;
         if format.has_tensor_scale() {
             recipe.scale_type = Some(parts.nvfp4_scale_type());
             recipe.scale_bound = parts.scale_bound;
@@ -96,19 +98,26 @@ impl Quantized {
         Ok(Self { operand, recipe, matrix: (rows, cols), scale_shapes: Default::default() })
     }
 
+    /// What places its scales. The recipe's own answer needs to know the directions.
+    #[inline]
+    pub fn packing(&self) -> Packing {
+        Packing { format: self.recipe.format, transpose: self.recipe.transpose }
+    }
+
     #[inline]
     fn is_empty(&self) -> bool {
         self.matrix.0 == 0 || self.matrix.1 == 0
     }
 
     /// Whether this is a group that TransformerEngine treats as one tall matrix: MXFP8 members of
-    /// one shape, whose scales are not whole tiles.
+    /// one shape, whose scales are not whole tiles. A group with an `align` is never one.
     #[inline]
     pub fn is_tall(&self) -> bool {
         self.operand.group.is_some_and(|group| {
             let (rows, _) = self.matrix;
             self.operand.parts.mode == Mode::MXFP8
                 && group.count > 1
+                && group.align.is_none()
                 && !group.varies()
                 && rows.is_multiple_of(group.count)
                 && !(rows / group.count).is_multiple_of(GRANULE)
@@ -122,9 +131,11 @@ impl Quantized {
     #[inline]
     pub fn allocated_rows(&self) -> Option<usize> {
         let (Self { operand, recipe, .. }, (rows, cols)) = (self, self.matrix);
-        operand.group.filter(|group| group.only_rows_vary() && cols > 0)?;
+        operand
+            .group
+            .filter(|group| group.only_rows_vary() && group.align.is_none() && cols > 0)?;
         let room = |&direction: &Direction| {
-            let per_granule = product(&scale_shape(recipe.format, direction, GRANULE, cols));
+            let per_granule = product(&scale_shape(self.packing(), direction, GRANULE, cols));
             (operand.buffer(slots(direction).1).shape.len() / per_granule).saturating_mul(GRANULE)
         };
         let stored = Direction::ALL.iter().filter(|&&direction| recipe.has(direction));
@@ -162,12 +173,16 @@ impl Quantized {
         let dtype = self.scale_dtype(direction, labels)?;
         let (operand, (_, slot)) = (&self.operand, slots(direction));
         let (buffer, (rows, cols)) = (operand.buffer(slot), self.matrix);
-        let padded = || scale_shape(self.recipe.format, direction, rows, cols);
+        let padded = || scale_shape(self.packing(), direction, rows, cols);
+        let unpadded =
+            || ScaleLayout::new(self.packing(), direction, rows, cols, false).unpadded_shape();
         match buffer.shape.sizes() {
             _ if self.is_empty() || operand.group.is_some() => {}
-            found if labels == Labels::Exact && found != padded() => {
-                let padded = padded();
-                let rule = format_args!("the scales of {rows} x {cols} values must be {padded:?}");
+            found if labels == Labels::Exact && found != padded() && found != unpadded() => {
+                let (padded, unpadded) = (padded(), unpadded());
+                let rule = format_args!(
+                    "the scales of {rows} x {cols} values must be {padded:?} or, if compact, {unpadded:?}"
+                );
                 return Err(Error::shape(operand.label(slot), found, rule));
             }
             [_, _] => return memory.view_as(operand.label(slot), buffer, dtype),

@@ -17,9 +17,10 @@ pub struct Roles<'a> {
 }
 
 /// The core's options, as C spells them.
-const OPTIONS: [(&str, &str); 8] = [
+const OPTIONS: [(&str, &str); 9] = [
     ("noop", "the noop tensor"),
     ("compute_amax", "mxcast_set_compute_amax"),
+    ("search", "mxcast_set_search"),
     ("rng", "kNVTEQuantizationConfigRNGState"),
     ("four_over_six", "kNVTEQuantizationConfigNVFP44Over6Mode"),
     ("block_2d", "kNVTEQuantizationConfigNVFP42DQuantization"),

@@ -71,7 +71,7 @@ impl Reorder {
         let (format, rows) =
             (from.recipe.format, rows / input.group.map_or(1, |group| group.count));
         let [rowwise, columnwise] = [Direction::Rowwise, Direction::Columnwise]
-            .map(|direction| scale_shape(format, direction, rows, cols));
+            .map(|direction| scale_shape(from.packing(), direction, rows, cols));
         let member_shapes =
             [[[rows, rowwise[1]], rowwise], [[format.blocks(rows), columnwise[1]], columnwise]];
         Ok(Self { from, to, moves, labels: Labels::Exact, member_shapes })
@@ -127,6 +127,10 @@ impl Reorder {
         });
         let mut request = Swizzle::new(from?, self.from.recipe, direction, operand.matrix(), to?);
         request.groups = operand.members(memory)?;
+        if let Some(groups) = &mut request.groups {
+            // TransformerEngine swizzles members of any size.
+            groups.align = 1;
+        }
         Ok(request)
     }
 

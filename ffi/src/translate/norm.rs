@@ -1,0 +1,33 @@
+//! The arguments of a norm.
+
+use mxcast::Result;
+use mxcast_core::NormKind;
+use mxcast_core::request::Norm;
+
+use super::{Memory, Operand};
+
+/// A norm as C gives it. The fields are those of the core's [`Norm`].
+#[derive(Clone, Copy)]
+pub struct NormOperands {
+    pub kind: NormKind,
+    pub weight: Operand,
+    pub bias: Option<Operand>,
+    pub zero_centered: bool,
+    pub eps: f32,
+    pub residual: Option<Operand>,
+    pub residual_out: Option<Operand>,
+    pub mean: Option<Operand>,
+    pub rstd: Operand,
+}
+
+impl NormOperands {
+    pub fn views(&self, memory: &mut Memory) -> Result<Norm<'_>> {
+        let mut norm = Norm::new(self.kind, self.weight.values(memory)?, self.rstd.values(memory)?);
+        (norm.zero_centered, norm.eps) = (self.zero_centered, self.eps);
+        norm.bias = Operand::values_of(&self.bias, memory)?;
+        norm.residual = Operand::values_of(&self.residual, memory)?;
+        norm.residual_out = Operand::values_of(&self.residual_out, memory)?;
+        norm.mean = Operand::values_of(&self.mean, memory)?;
+        Ok(norm)
+    }
+}
