@@ -2,7 +2,7 @@
 
 #include "tensors.h"
 
-constexpr size_t M = 35, N = 100;
+constexpr size_t M = 35, N = 90;
 constexpr float kEps = 0.125;
 
 Tensor per_row() { return Tensor(Buffer(kNVTEFloat32, {M})); }
@@ -43,7 +43,13 @@ TEST(norms_follow_their_definitions) {
         }
       }
       const Tensor stored = norm(unquantized(M, N));
-      CHECK(norm(quantized(kMxfp8, M, N)).contents() == cast(stored, kMxfp8).contents());
+      CHECK(norm(quantized(kMxfp8, M, N).swizzled()).contents() ==
+            cast(stored, kMxfp8, kBoth, true).contents());
+
+      // These calls leave the padding out of compact MXFP8 scales, whatever their label.
+      Tensor unpadded = quantized(kMxfp8, M, N).set(kNVTERowwiseScaleInv, {kMxfp8.scale, {M, 3}});
+      nvte_quantize(stored, unpadded.set(kNVTEColumnwiseScaleInv, {kMxfp8.scale, {2, N}}), nullptr);
+      check_joined(norm(quantized(kMxfp8, M, N)), {unpadded});
     }
   }
 }
@@ -70,6 +76,11 @@ TEST(a_norm_adds_its_residual_first) {
     CHECK(sum.data().floats() == sums && residual.data().floats() == (in_place ? sums : addends));
     CHECK(q.contents() == expected.contents() && rstd.contents() == expected_rstd.contents());
   }
+
+  const Tensor padded = quantized(kMxfp8, M, N);
+  ok(mxcast_norm("rms", Tensor(bfloats({M, N}, sums)), nullptr, weight, nullptr, kEps, 0, padded,
+                 nullptr, nullptr, expected_rstd, nullptr, nullptr));
+  CHECK(padded.contents() == cast(stored, kMxfp8).contents());
 }
 
 TEST(bad_norm_arguments) {
@@ -82,7 +93,7 @@ TEST(bad_norm_arguments) {
   REFUSED(norm("batch", nullptr, weight, kEps), "\"batch\"", "rms, layer");
   REFUSED(norm("layer", nullptr, weight, kEps), "mean is missing");
   REFUSED(norm("rms", values(M, N), weight, kEps), "residual_out is missing");
-  REFUSED(norm("rms", nullptr, per_row(), kEps), "weight has shape [35]", "100");
+  REFUSED(norm("rms", nullptr, per_row(), kEps), "weight has shape [35]", "90");
   REFUSED(norm("rms", nullptr, nullptr, kEps), "weight is null");
   REFUSED(norm("rms", nullptr, weight, -1), "eps is -1");
   REFUSED(nvte_rmsnorm_fwd(x, weight, kEps, q, rstd, nullptr, 0, false, nullptr),

@@ -79,7 +79,8 @@ mxcast_status mxcast_group_backward(const char *activation, NVTEGroupedTensor gr
 
 /* The norm "rms" or "layer" of input + residual, then any cast. The arguments are those of
  * nvte_layernorm_fwd, but bias may be null, and mean must be null for "rms". The sum is rounded to
- * the input's type and stored in residual_out, which may be residual itself; or both are null. */
+ * the input's type and stored in residual_out, which may be residual itself; or both are null.
+ * Scales lie as their label says. */
 mxcast_status mxcast_norm(const char *norm, NVTETensor input, NVTETensor residual,
                           NVTETensor weight, NVTETensor bias, float eps, int zero_centered,
                           NVTETensor output, NVTETensor residual_out, NVTETensor mean,

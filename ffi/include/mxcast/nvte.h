@@ -212,6 +212,10 @@ void nvte_scaled_clamped_dswiglu(NVTETensor grad, NVTETensor input, NVTETensor r
  * are N values of one float type. mean and rstd, which is 1 / sqrt(variance + eps), receive M
  * float32.
  *
+ * As in TransformerEngine, compact MXFP8 scales are written with no padding between their rows,
+ * whatever their label says. That matters if N is no multiple of 128: then give them their unpadded
+ * shape, so that later calls read them right, or use mxcast_norm.
+ *
  * If the workspace is empty or has a null pointer, the call only sets its shape and type: allocate
  * that much, set the pointer, and call again. multiprocessors is unused. */
 void nvte_rmsnorm_fwd(NVTETensor input, NVTETensor weight, float eps, NVTETensor output,

@@ -24,7 +24,7 @@ fn answers_query(workspace: TensorHandle) -> Result<bool> {
     Ok(is_query)
 }
 
-/// A norm with no bias, residual or mean.
+/// TransformerEngine's norm, with no bias, residual or mean.
 fn plain(
     kind: NormKind,
     weight: TensorHandle,
@@ -42,6 +42,7 @@ fn plain(
         residual_out: None,
         mean: None,
         rstd: rstd.named("rstd")?,
+        packs_scales: true,
     })
 }
 
@@ -108,6 +109,7 @@ c_functions! {
             residual: residual.unless_null("residual")?,
             residual_out: residual_out.unless_null("residual_out")?,
             mean: mean.unless_null("mean")?,
+            packs_scales: false,
             ..plain(kind.get("norm")?.parse()?, weight, zero_centered != 0, eps, rstd)?
         };
         Cast::new(input.named("input")?, output.named("output")?)

@@ -5,6 +5,7 @@ use mxcast::{
     Input, Quantize, Recipe, Request, Result, Rng, Tensor,
 };
 use mxcast_core::Scaling;
+use mxcast_core::groups::GRANULE;
 
 use super::quantized::{Labels, Quantized};
 use super::rotation::rotate_by;
@@ -248,13 +249,7 @@ impl Cast {
         self.complete_input(&mut request.input, memory)?;
         self.complete_recipe(&mut request.recipe);
         let format = request.recipe.format;
-        // TransformerEngine checks how scales are labelled in these casts only.
-        let exact = format == Format::Nvfp4 || self.activation.is_some_and(Activation::is_gated);
-        output.fill(
-            &mut request.output,
-            if exact { Labels::Exact } else { Labels::Loose },
-            memory,
-        )?;
+        output.fill(&mut request.output, self.labels(format), memory)?;
         if !format.has_tensor_scale() {
             request.output.amax = self.output.pointed(Slot::Amax, memory)?;
         }
@@ -285,6 +280,24 @@ impl Cast {
             rotate_by(request, matrix.view(Slot::RowwiseData, memory)?)?;
         }
         Ok(())
+    }
+
+    /// What TransformerEngine makes of the labels of the output's scales, in this cast.
+    #[inline]
+    fn labels(&self, format: Format) -> Labels {
+        let output = &self.output;
+        // If the width is a multiple of 128, no padding comes between the rows of scales.
+        let is_packed = self.norm.as_ref().is_some_and(|norm| norm.packs_scales)
+            && output.parts.mode == Mode::MXFP8
+            && !output.parts.swizzled
+            && !output.matrix().1.is_multiple_of(GRANULE);
+        if is_packed {
+            Labels::Ignored
+        } else if format == Format::Nvfp4 || self.activation.is_some_and(Activation::is_gated) {
+            Labels::Exact
+        } else {
+            Labels::Loose
+        }
     }
 
     fn global_scale(&self, memory: &mut Memory) -> Result<Amax<'static>> {

@@ -6,7 +6,7 @@ use mxcast_core::request::Norm;
 
 use super::{Memory, Operand};
 
-/// A norm as C gives it. The fields are those of the core's [`Norm`].
+/// A norm as C gives it. But for the last, the fields are those of the core's [`Norm`].
 #[derive(Clone, Copy)]
 pub struct NormOperands {
     pub kind: NormKind,
@@ -18,6 +18,9 @@ pub struct NormOperands {
     pub residual_out: Option<Operand>,
     pub mean: Option<Operand>,
     pub rstd: Operand,
+    /// Whether compact MXFP8 scales lie as TransformerEngine's norms leave them: with no padding
+    /// between their rows, even in a buffer that is labelled as padded.
+    pub packs_scales: bool,
 }
 
 impl NormOperands {

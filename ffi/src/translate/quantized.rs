@@ -21,6 +21,8 @@ pub enum Labels {
     AnyShape,
     /// Any type too. TransformerEngine's wrapper labels the scales of its constructor float32.
     Loose,
+    /// Any type and shape. The buffer begins with the unpadded scales, whatever its label says.
+    Ignored,
 }
 
 /// The slots of one direction's data and scales.
@@ -39,7 +41,7 @@ pub struct Quantized {
     pub recipe: Recipe,
     /// The rows and columns of its values.
     matrix: (usize, usize),
-    /// The padded shapes of its scales, once a view has needed them.
+    /// The shapes of its scales, once a view has needed them.
     scale_shapes: [OnceCell<[usize; 2]>; 2],
 }
 
@@ -185,10 +187,13 @@ impl Quantized {
                 );
                 return Err(Error::shape(operand.label(slot), found, rule));
             }
-            [_, _] => return memory.view_as(operand.label(slot), buffer, dtype),
+            [_, _] if labels != Labels::Ignored => {
+                return memory.view_as(operand.label(slot), buffer, dtype);
+            }
             _ => {}
         }
-        let shape = self.scale_shapes[direction as usize].get_or_init(padded);
+        let shape = self.scale_shapes[direction as usize]
+            .get_or_init(|| if labels == Labels::Ignored { unpadded() } else { padded() });
         memory.window(operand.label(slot), buffer, Some(dtype), 0, shape)
     }
 
