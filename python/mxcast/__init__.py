@@ -17,6 +17,7 @@ from ._dispatch import Dispatch, last_dispatch
 from ._files import load, save
 from ._library import __version__
 from ._linear import linear
+from ._norm import NormResult, quantize_norm
 from ._quantize import quantize, quantize_backward
 from ._quantized import Quantized
 from ._slicing import concatenate
@@ -26,6 +27,7 @@ from ._unquantized import activate, activate_backward, amax, hadamard_transform
 __all__ = [
     "Config",
     "Dispatch",
+    "NormResult",
     "OperationConfig",
     "Quantized",
     "__version__",
@@ -42,6 +44,7 @@ __all__ = [
     "load",
     "quantize",
     "quantize_backward",
+    "quantize_norm",
     "register_backend",
     "save",
     "set_jit_enabled",

@@ -19,13 +19,13 @@ from ._frameworks import Array, Framework, framework_of
 from ._frameworks._numpy import FRAMEWORK as NUMPY
 from ._groups import NO_GROUPS, Groups
 from ._options import resolve_storage
-from ._quantized import BUFFERS, Quantized, assemble, check_buffers, layout_of
+from ._quantized import BUFFERS, OPTIONS, Quantized, assemble, check_buffers, layout_of
 from ._stored import check_stored
 
-FILE_VERSION = 1
+FILE_VERSION = 2
+"""Version 2 adds the options `transpose`, `pad_scales` and `group_align`."""
 
 _KEY = "mxcast"
-_OPTIONS = ("swizzle", "scale_type", "scale_bound", "row_scaled", "hadamard")
 _SIZES = ("group_sizes", "group_columns")
 _STORED_DTYPES = dict(zip((*BUFFERS, *_SIZES), ["U8"] * 4 + ["F32"] * 2 + ["I64"] * 2, strict=True))
 # CuPy has no arrays on the CPU, so what it saved is loaded as NumPy's.
@@ -99,8 +99,6 @@ def load(path: str | os.PathLike[str]) -> dict[str, Quantized]:
 
 def _describe(q: Quantized) -> tuple[dict[str, Any], dict[str, Array]]:
     """The entry of `q` and its arrays. What `load` would refuse is refused here."""
-    if q._wrapped:
-        check_stored(q)
     check_buffers(q, tuple(_STORED_DTYPES))
     arrays, tensors = {}, (*q._buffers, q._groups.rows, q._groups.columns)
     for (name, stored), tensor in zip(_STORED_DTYPES.items(), tensors, strict=True):
@@ -112,7 +110,7 @@ def _describe(q: Quantized) -> tuple[dict[str, Any], dict[str, Array]]:
             arrays[name] = np.asarray(array, np.int64 if stored == "I64" else None, order="C")
     entry = {
         "framework": q._layout.framework.name,
-        **{name: getattr(q, name) for name in ("format", "shape", "dtype", *_OPTIONS)},
+        **{name: getattr(q, name) for name in ("format", "shape", "dtype", *OPTIONS)},
         "members": q._groups.members,
     }
     _wrap(entry, arrays)
@@ -140,7 +138,9 @@ def _entries(metadata: dict[str, str] | None) -> dict[str, Any]:
         raise ValueError(
             f"it has version {version}, and this mxcast reads up to {FILE_VERSION}, so upgrade it"
         )
-    if version != FILE_VERSION or not isinstance(entries := header.get("tensors"), dict):
+    if version not in range(1, FILE_VERSION + 1) or not isinstance(
+        entries := header.get("tensors"), dict
+    ):
         raise ValueError(f"it is damaged, for its metadata {_KEY!r} cannot be understood")
     return entries
 
@@ -166,11 +166,11 @@ def _read(file: Any, keys: set[str], name: str, entry: Any) -> Quantized:
 
 def _wrap(entry: dict[str, Any], arrays: dict[str, Array]) -> Quantized:
     """The tensor that an entry describes, checked by the library."""
-    keywords: dict[str, Any] = {name: arrays.get(name) for name in BUFFERS}
-    keywords |= {name: entry[name] for name in _OPTIONS}
+    keywords: dict[str, Any] = {name: arrays.get(name) for name in (*BUFFERS, *_SIZES)}
+    keywords |= {name: entry[name] for name in OPTIONS if name in entry}
     q = Quantized(entry["format"], entry["shape"], entry["dtype"], **keywords)
     members = entry["members"]
-    groups = NO_GROUPS if members is None else Groups(members, *map(arrays.get, _SIZES))
+    groups = NO_GROUPS if members is None else q._groups._replace(members=members)
     q = assemble(q._layout._replace(grouping=groups.grouping), q._buffers, groups)
     check_stored(q)
     return q

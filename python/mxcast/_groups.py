@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from ._frameworks import Array, Framework, framework_of
-from ._options import bind
+from ._options import bind, checked
 
 Sizes: TypeAlias = int | Sequence[int] | Array | None
 
@@ -37,7 +37,12 @@ def matrix(shape: Sequence[int]) -> tuple[int, int]:
 
 
 def divide(
-    framework: Framework, like: Array, shape: Sequence[int], sizes: Sizes, columns: Sizes
+    framework: Framework,
+    like: Array,
+    shape: Sequence[int],
+    sizes: Sizes,
+    columns: Sizes,
+    align: object,
 ) -> Groups:
     """The groups that `group_sizes` and `group_columns` describe, on the device of `like`."""
     if sizes is None and columns is None:
@@ -50,11 +55,17 @@ def divide(
 
     given = [list_or_tensor("group_sizes", sizes), list_or_tensor("group_columns", columns)]
     if all(each is None or isinstance(each, list) for each in given):
-        bind("check_sizes")(rows, cols, *given)
+        check_sizes(rows, cols, *given, align=align)
     first = given[sizes is None]
     members = len(first) if isinstance(first, list) else math.prod(first.shape)
     arrays = (framework.integers(each, like) if isinstance(each, list) else each for each in given)
     return Groups(members, *arrays)
+
+
+def check_sizes(rows: int, cols: int, *lists: list[int] | None, align: object) -> None:
+    """Refuses lists of rows, and maybe of columns, that do not divide a matrix of this shape."""
+    options = {} if align is None else checked({"group_align": align})
+    bind("check_sizes", **options)(rows, cols, *lists)
 
 
 def list_or_tensor(name: str, sizes: Sizes) -> Any:

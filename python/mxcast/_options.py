@@ -12,13 +12,14 @@ from ._library import library
 
 
 class ActivationConstants(TypedDict, total=False):
-    """The constants of `clamped_swiglu` (limit, alpha, offset) and `situglu` (beta1, beta2)."""
+    """Those of `clamped_swiglu` (limit, alpha, offset), `situglu` (beta1, beta2) and any gate."""
 
     limit: float | None
     alpha: float | None
     offset: float | None
     beta1: float | None
     beta2: float | None
+    gate_interleave: int | None
 
 
 class AmaxOptions(ActivationConstants, total=False):
@@ -27,6 +28,7 @@ class AmaxOptions(ActivationConstants, total=False):
     activation: str | None
     row_scaled: bool
     hadamard: bool | int | None
+    group_align: int | None
 
 
 class Options(AmaxOptions, total=False):
@@ -42,6 +44,20 @@ class Options(AmaxOptions, total=False):
     four_over_six: str | None
     four_over_six_fast: bool
     track_amax: bool
+    transpose: bool
+    pad_scales: bool
+    search: bool
+
+
+class CastKeywords(Options, total=False):
+    """With them, tensors that few casts have. As parameters, each would slow down every call."""
+
+    global_scale: Any
+    row_factors: Any
+    importance: Any
+
+
+RARE_TENSORS = CastKeywords.__optional_keys__ - Options.__optional_keys__
 
 
 class Storage(NamedTuple):
@@ -55,6 +71,9 @@ class Storage(NamedTuple):
     scale_bound: int | None
     row_scaled: bool
     hadamard: int | None
+    transpose: bool
+    pad_scales: bool
+    group_align: int
 
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -77,11 +96,16 @@ def _plain(name: str, value: object) -> object:
         return None
     if isinstance(value, int) and value.bit_length() > 63:
         raise ValueError(f"{name} is {value}: it is too large")
+    return as_builtin(name, value, *_TYPES[name])
+
+
+def as_builtin(name: str, value: object, *kinds: type) -> object:
+    """The argument `name` as the first of these built-in types that it stands for."""
     value = as_number(value)
-    for kind in _TYPES[name]:
+    for kind in kinds:
         if isinstance(value, _ACCEPTS[kind]):
             return value if isinstance(value, str) else kind(value)
-    expected = " or ".join(kind.__name__ for kind in _TYPES[name])
+    expected = " or ".join(kind.__name__ for kind in kinds)
     raise TypeError(f"{name} is {value!r}: it must be of type {expected}")
 
 
@@ -117,3 +141,7 @@ def resolve_storage(**options: object) -> tuple[Storage, str, str]:
     # A long name arrives as TVM-FFI's subclass of str, which torch.compile cannot trace.
     fields = ["".join(field) if isinstance(field, str) else field for field in fields]
     return Storage(*fields), data_dtype, scale_dtype
+
+
+GROUP_ALIGN = resolve_storage()[0].group_align
+"""The default of `group_align`."""

@@ -11,9 +11,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ._frameworks import Array, Spec, framework_of
-from ._groups import NO_GROUPING, NO_GROUPS, Grouping, Groups, matrix
+from ._groups import NO_GROUPING, NO_GROUPS, Grouping, Groups, check_sizes, matrix
 from ._options import Storage, bind
-from ._plan import Layout, make_plan
+from ._plan import Plan, fit_scales, make_plan
 from ._quantized import Quantized, assemble
 from ._stored import check_stored, swizzle, unswizzle
 
@@ -86,7 +86,7 @@ class Cutter:
             heights = [rows // (count or 1)] * (count or 1)
         else:
             heights = framework_of(sizes, "group_sizes").to_numpy(sizes).ravel().tolist()
-            bind("check_sizes")(min(sum(heights), rows), cols, heights, None)
+            check_sizes(min(sum(heights), rows), cols, heights, align=q.group_align)
         shapes = [(height, cols) for height in heights]
         buffers = zip(*(self._matrices(q, index, shapes) for index in range(4)), strict=True)
         amaxes = zip(*(self._amaxes(q, copy, shapes) for copy in (ROWS, COLUMNS)), strict=True)
@@ -141,34 +141,46 @@ class Cutter:
         length = sum(piece.shape[axis] for piece in pieces)
         return Piece(_resized(pieces[0].shape, axis, length), buffers, amaxes, per_line)
 
-    def build(self, members: Sequence[Piece], shape: tuple[int, ...], groups: Groups) -> Quantized:
+    def build(
+        self,
+        members: Sequence[Piece],
+        shape: tuple[int, ...],
+        groups: Groups,
+        align: int | None = None,
+    ) -> Quantized:
         """A tensor of these members, in new buffers that are laid out like those of a cast."""
+        is_padded = self.layout.storage.pad_scales or groups.members is not None
         per_line = any(member.per_line for member in members)
         contents = []
         for member in members:
-            padded = zip(member.buffers, self._specs(member.shape), strict=False)
+            padded = zip(
+                member.buffers, self._plan(member.shape, pad_scales=is_padded).buffers, strict=False
+            )
             buffers = [spec and self._pad(buffer, spec[0]) for buffer, spec in padded]
             contents.append([*buffers, *(self._per_line(member) if per_line else member).amaxes])
-        specs = self._specs(shape, groups.grouping, per_line)
+        options = {"row_scaled": per_line, "pad_scales": is_padded, "group_align": align}
+        plan = self._plan(shape, groups.grouping, **options)
+        if plan.is_ragged:
+            plan = fit_scales(plan, [member.shape[ROWS] for member in members])
         buffers = [
             spec and self._fill(spec, parts)
-            for spec, parts in zip(specs, zip(*contents, strict=True), strict=True)
+            for spec, parts in zip(plan.buffers, zip(*contents, strict=True), strict=True)
         ]
-        storage = self.layout.storage._replace(swizzle=False, row_scaled=per_line)
-        layout = Layout(self.framework, storage, shape, self.layout.dtype, groups.grouping)
-        q = assemble(layout, tuple(buffers), groups if groups.members else NO_GROUPS)
+        q = assemble(plan.layout, buffers, groups if groups.members else NO_GROUPS)
         return swizzle(q) if self.layout.storage.swizzle else q
 
-    def _specs(
-        self, shape: tuple[int, ...], grouping: Grouping = NO_GROUPING, per_line: bool = False
-    ) -> tuple[Spec | None, ...]:
-        options = self.layout.storage._replace(swizzle=False, row_scaled=per_line)._asdict()
+    def _plan(
+        self, shape: tuple[int, ...], grouping: Grouping = NO_GROUPING, **changes: Any
+    ) -> Plan:
+        """That of a tensor with compact scales, and otherwise the model's options or `changes`."""
+        options = self.layout.storage._replace(swizzle=False, **changes)._asdict()
         key = (self.framework, (shape, self.layout.dtype), grouping, False, options.pop("format"))
-        return make_plan("dequantize", *key, **options).buffers
+        return make_plan("dequantize", *key, **options)
 
     def _matrices(self, q: Quantized, index: int, shapes: list[tuple[int, int]]) -> list[Any]:
         """Each member's share of a buffer of data or scales, without its padding."""
-        specs, coverage = [self._specs(shape)[index] for shape in shapes], self.coverages[index]
+        specs = [self._plan(shape, pad_scales=True).buffers[index] for shape in shapes]
+        coverage = self.coverages[index]
         if specs[0] is None:
             return [None] * len(shapes)
         buffer = self.framework.as_bytes(q._buffers[index])

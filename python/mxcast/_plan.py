@@ -1,14 +1,14 @@
 """Everything about a call that its options and the input's shape decide, worked out once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ._frameworks import Array, Framework, Spec, dtype_name, framework_of
 from ._groups import Grouping, Groups, Sizes, divide
-from ._options import Storage, bind, checked, resolve_storage
+from ._options import GROUP_ALIGN, Storage, bind, checked, resolve_storage
 
 NOOP_NEEDS_OUT = "noop cannot be combined with out=None: a call that is skipped has no result"
 
@@ -23,6 +23,15 @@ class Layout(NamedTuple):
     grouping: Grouping
 
 
+def make_layout(
+    framework: Framework, storage: Storage, shape: tuple[int, ...], dtype: str, grouping: Grouping
+) -> Layout:
+    """A layout. It keeps `group_align` only if rows vary, for otherwise it means nothing."""
+    if not grouping[1]:
+        storage = storage._replace(group_align=GROUP_ALIGN)
+    return Layout(framework, storage, shape, dtype, grouping)
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     """A native function, and the results that it needs allocated."""
@@ -34,6 +43,10 @@ class Plan:
     workspace: Spec
     written: Callable[[Sequence[Array | None]], Sequence[Array]]
     """Picks, from all six buffers, those that are not None."""
+    is_ragged: bool
+    """Whether the room that a group's scales need depends on its sizes."""
+    scales_fit: bool = False
+    """Whether `buffers` has just that room, and not room for any sizes."""
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -51,15 +64,13 @@ def make_plan(
     options["format"] = format
     shape, dtype = signature
     storage, data_dtype, scale_dtype = resolve_storage(**options)
-    values, *buffers, dbias, workspace = (
-        None if dimensions is None else tuple(dimensions)
-        for dimensions in bind("shapes", **options)(tuple(shape), backward, *grouping)
-    )
+    is_ragged, *shapes = bind("shapes", **options)(tuple(shape), backward, *grouping)
+    values, *buffers, dbias, workspace = (None if each is None else tuple(each) for each in shapes)
     assert values is not None and dbias is not None and workspace is not None
     dtypes = (data_dtype, scale_dtype, data_dtype, scale_dtype, "float32", "float32")
     return Plan(
         function=bind(operation, **options),
-        layout=Layout(framework, storage, values, dtype_name(dtype), grouping),
+        layout=make_layout(framework, storage, values, dtype_name(dtype), grouping),
         buffers=tuple(
             None if dimensions is None else framework.spec(dimensions, name)
             for dimensions, name in zip(buffers, dtypes, strict=True)
@@ -67,7 +78,19 @@ def make_plan(
         dbias_shape=dbias,
         workspace=framework.spec(workspace, "float32"),
         written=itemgetter(*(index for index, each in enumerate(buffers) if each is not None)),
+        is_ragged=is_ragged,
     )
+
+
+def fit_scales(plan: Plan, sizes: Sequence[int]) -> Plan:
+    """The plan of a ragged group, for members that are known to have these checked sizes."""
+    framework, storage, shape, _, grouping = plan.layout
+    function, buffers = bind("shapes", **storage._asdict()), list(plan.buffers)
+    _, _, *shapes = function(shape, False, *grouping, [int(size) for size in sizes])
+    for index in (1, 3):
+        if spec := buffers[index]:
+            buffers[index] = framework.spec(tuple(shapes[index]), spec[-1])
+    return replace(plan, buffers=tuple(buffers), scales_fit=True)
 
 
 def plan_call(
@@ -84,15 +107,26 @@ def plan_call(
     signature = framework.signature(x)
     if grad is not None:
         framework_of(grad, "grad").check(grad, "grad")
-    groups = divide(framework, x, signature[0], group_sizes, group_columns)
+    align = options.get("group_align")
+    groups = divide(framework, x, signature[0], group_sizes, group_columns, align)
     key = (operation, framework, signature, groups.grouping, grad is not None, format)
     try:
-        return make_plan(*key, **options), groups
+        plan = make_plan(*key, **options)
     except TypeError:
         checked({"format": format, **options})  # Names an option that cannot be hashed.
         raise
+    if plan.is_ragged and isinstance(group_sizes, Sequence) and group_columns is None:
+        plan = fit_scales(plan, group_sizes)
+    return plan, groups
 
 
-def dbias_specs(plan: Plan) -> tuple[Spec, Spec]:
-    """The column sums, which have the input's dtype, and their workspace."""
-    return plan.layout.framework.spec(plan.dbias_shape, plan.layout.dtype), plan.workspace
+def gradient_specs(
+    plan: Plan, dbias: bool, row_factors_grad: bool, row_factors: Array | None
+) -> tuple[Spec | None, ...]:
+    """The column sums, their workspace and the gradient of the factors, if they are asked for."""
+    framework, _, _, dtype, _ = plan.layout
+    sums = (framework.spec(plan.dbias_shape, dtype), plan.workspace) if dbias else (None, None)
+    if not row_factors_grad:
+        return *sums, None
+    shape, dtype = framework_of(row_factors, "row_factors").signature(row_factors)
+    return *sums, framework.spec(tuple(shape), dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import operator
 import sys
 from collections.abc import Sequence
@@ -10,10 +11,13 @@ from typing import Any
 
 from ._frameworks import Array, check_tensor, dtype_name, float_name, framework_of
 from ._groups import NO_GROUPS, Groups, Sizes, divide, matrix
-from ._options import checked, resolve_storage
-from ._plan import Layout, Plan
+from ._options import Storage, checked, resolve_storage
+from ._plan import Layout, Plan, make_layout
 
 BUFFERS = ("data", "scale", "columnwise_data", "columnwise_scale", "amax", "columnwise_amax")
+OPTIONS = tuple(name for name in Storage._fields if name not in ("format", "rowwise", "columnwise"))
+"""The options that `Quantized` takes as keywords. Its buffers tell the directions."""
+
 PICKLE_VERSION = 2
 
 
@@ -57,8 +61,11 @@ class Quantized:
         scale_bound: int | None = None,
         row_scaled: bool = False,
         hadamard: bool | int | None = None,
+        transpose: bool = False,
+        pad_scales: bool = True,
         group_sizes: Sizes = None,
         group_columns: Sizes = None,
+        group_align: int | None = None,
     ) -> None:
         self._buffers = (data, scale, columnwise_data, columnwise_scale, amax, columnwise_amax)
         self._wrapped = True
@@ -78,13 +85,17 @@ class Quantized:
             "scale_bound": scale_bound,
             "row_scaled": row_scaled,
             "hadamard": hadamard,
+            "transpose": transpose,
+            "pad_scales": pad_scales,
+            "group_align": group_align,
         }
         storage, _, _ = resolve_storage(**checked(options))
         shape = tuple(map(operator.index, shape))
         if any(size < 0 for size in shape):
             raise ValueError(f"shape is {shape}: no size can be negative")
-        self._groups = divide(framework, like, shape, group_sizes, group_columns)
-        self._layout = Layout(framework, storage, shape, float_name(dtype), self._groups.grouping)
+        self._groups = divide(framework, like, shape, group_sizes, group_columns, group_align)
+        grouping = self._groups.grouping
+        self._layout = make_layout(framework, storage, shape, float_name(dtype), grouping)
 
     @property
     def data(self) -> Array:
@@ -93,12 +104,12 @@ class Quantized:
 
     @property
     def scale(self) -> Array:
-        """The rowwise block scales, padded to 128 x 4, or None."""
+        """The rowwise block scales, padded to 128 x 4 unless `pad_scales` is False, or None."""
         return self._buffers[1]
 
     @property
     def columnwise_data(self) -> Array:
-        """The columnwise elements, or None. Those of the FP4 formats are transposed."""
+        """The columnwise elements, or None. They are transposed in FP4, and with `transpose`."""
         return self._buffers[2]
 
     @property
@@ -165,6 +176,21 @@ class Quantized:
     def hadamard(self) -> int | None:
         """The sign mask of the transform that rotated the columnwise copy, or None."""
         return self._layout.storage.hadamard
+
+    @property
+    def transpose(self) -> bool:
+        """Whether a columnwise copy in MXFP8 is stored transposed, as those in FP4 always are."""
+        return self._layout.storage.transpose
+
+    @property
+    def pad_scales(self) -> bool:
+        """Whether scales are allocated in whole tiles, here and in slices."""
+        return self._layout.storage.pad_scales
+
+    @property
+    def group_align(self) -> int:
+        """What `group_sizes` are multiples of, if they vary."""
+        return self._layout.storage.group_align
 
     @property
     def group_sizes(self) -> Array:
@@ -259,8 +285,7 @@ class Quantized:
         return _restore, (self.format, self.shape, self.dtype, keywords, PICKLE_VERSION, dtypes)
 
     def _keywords(self) -> dict[str, Any]:
-        options = ("swizzle", "scale_type", "scale_bound", "row_scaled", "hadamard")
-        names = (*BUFFERS, *options, "group_sizes", "group_columns")
+        names = (*BUFFERS, *OPTIONS, "group_sizes", "group_columns")
         return {name: getattr(self, name) for name in names}
 
     def _like(self) -> Array:
@@ -280,6 +305,7 @@ def _restore(
     """Unpickles. Stored files name this function and its module, so neither can be renamed.
 
     Version 1 ends with `keywords`. Version 2 adds the true dtypes of buffers stored as bytes.
+    An option needs no new version, since a `Quantized` refuses a keyword that it does not know.
     """
     if version > PICKLE_VERSION:
         raise ValueError(
@@ -337,6 +363,18 @@ def check_out(out: object, plan: Plan) -> None:
             raise ValueError(f"out.{name} is None: this cast writes it")
         if buffer is not None and spec is None:
             raise ValueError(f"out.{name} is a tensor: this cast would leave it stale")
+
+
+def check_room(out: Quantized, plan: Plan) -> None:
+    """Refuses scales that are too small for listed sizes, which the core sees only on a device."""
+    for index in (1, 3):
+        if (spec := plan.buffers[index]) and (scale := out._buffers[index]) is not None:
+            found, needed = math.prod(scale.shape), math.prod(spec[0])
+            if found < needed:
+                raise ValueError(
+                    f"out.{BUFFERS[index]} has {found} bytes: these group_sizes need {needed}. "
+                    "A result whose sizes came as a tensor has room for any"
+                )
 
 
 def _description(layout: Layout) -> dict[str, object]:

@@ -7,13 +7,21 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from ._groups import NO_GROUPS, Groups, matrix
-from ._options import bind
+from ._groups import NO_GROUPS, Groups, check_sizes, matrix
 from ._pieces import COLUMNS, ROWS, Cutter, Piece
 from ._quantized import Quantized, layout_of
 
 # What decides how a part is decoded, and cannot differ within one tensor.
-_SHARED = ("format", "dtype", "rowwise", "columnwise", "scale_type", "scale_bound", "hadamard")
+_SHARED = (
+    "format",
+    "dtype",
+    "rowwise",
+    "columnwise",
+    "scale_type",
+    "scale_bound",
+    "hadamard",
+    "transpose",
+)
 
 
 def take(q: Quantized, key: Any) -> Quantized:
@@ -148,15 +156,16 @@ def _build(
         filled = [member for member in members if member.shape[ROWS]]
         if not may_vary and len({member.shape for member in filled}) == 1:
             return cutter.build(filled, shape, Groups(len(filled)))
-        if (may_vary or filled) and _can_vary(sizes, shape[-1]):
+        align = math.gcd(*(q.group_align for q in sources))
+        if (may_vary or filled) and _can_vary(sizes, shape[-1], align):
             groups = Groups(len(sizes), cutter.framework.integers(sizes, cutter.like))
-            return cutter.build(members, shape, groups)
+            return cutter.build(members, shape, groups, align)
     return cutter.build([cutter.join(members, ROWS)], shape, NO_GROUPS)
 
 
-def _can_vary(sizes: list[int], cols: int) -> bool:
+def _can_vary(sizes: list[int], cols: int, align: int) -> bool:
     try:
-        bind("check_sizes")(sum(sizes), cols, sizes, None)
+        check_sizes(sum(sizes), cols, sizes, align=align)
     except ValueError:
         return False
     return True

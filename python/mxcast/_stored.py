@@ -83,11 +83,18 @@ def _with_order(q: Quantized, *, swizzled: bool) -> Quantized:
         return q
     if q._wrapped or q._groups is not NO_GROUPS:
         check_buffers(q, _SCALES)
+    storage = storage._replace(pad_scales=True)
     options = storage._asdict()
     format = options.pop("format")
     plan = make_plan("swizzle", framework, (shape, dtype), grouping, False, format, **options)
     inputs = (q.scale, q.columnwise_scale, *matrix(shape), *q._groups)
     specs: tuple[Spec | None, ...] = plan.buffers[1:4:2]
+    if plan.is_ragged:
+        # The sizes are not known here, but both orders need the same room.
+        specs = tuple(
+            framework.spec(tuple(scale.shape), spec[-1]) if spec and scale is not None else spec
+            for spec, scale in zip(specs, (q.scale, q.columnwise_scale), strict=True)
+        )
     scale, columnwise_scale = framework.create(plan.function, q._like(), inputs, specs)
     buffers = (q.data, scale, q.columnwise_data, columnwise_scale, q.amax, q.columnwise_amax)
     layout = layout._replace(storage=storage._replace(swizzle=swizzled))

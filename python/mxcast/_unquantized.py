@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ._frameworks import (
     FRAMEWORKS,
     Array,
+    Spec,
     check_tensor,
     check_values,
     float_name,
@@ -15,9 +16,9 @@ from ._frameworks import (
     write_values,
 )
 from ._groups import Sizes, matrix
+from ._operands import backward_inputs
 from ._options import ActivationConstants, AmaxOptions, bind, check_keywords, checked
-from ._plan import NOOP_NEEDS_OUT, Plan, dbias_specs, plan_call
-from ._quantize import backward_inputs
+from ._plan import NOOP_NEEDS_OUT, Plan, gradient_specs, plan_call
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,6 +29,7 @@ def amax(
     *,
     columnwise: bool = False,
     grad: Array | None = None,
+    row_factors: Array | None = None,
     group_sizes: Sizes = None,
     group_columns: Sizes = None,
     noop: Array | None = None,
@@ -50,7 +52,7 @@ def amax(
     """
     check_keywords(amax, AmaxOptions, options)
     keywords = {**checked(options), "columnwise": columnwise}
-    plan, inputs = _prepare("amax", x, grad, group_sizes, group_columns, keywords)
+    plan, inputs = _prepare("amax", x, row_factors, grad, group_sizes, group_columns, keywords)
     framework = plan.layout.framework
     if out is not None:
         outputs = tuple(out) if columnwise and isinstance(out, tuple | list) else (out,)
@@ -76,6 +78,7 @@ def activate(
     *,
     dtype: Any = None,
     out: Array | None = None,
+    row_factors: Array | None = None,
     **constants: Unpack[ActivationConstants],
 ) -> Array:
     """`activation` of `x`, unquantized. A gated one halves the last dimension.
@@ -83,11 +86,12 @@ def activate(
     Args:
         dtype: The type of the result. The default is that of `out`, or else that of `x`.
         out: A contiguous tensor of the result's shape. It is overwritten and returned.
+        row_factors: One float for each row, which multiplies it after the activation.
     """
     check_keywords(activate, ActivationConstants, constants)
     options = {**checked(constants), "activation": activation}
-    plan, inputs = _prepare("activate", x, None, None, None, options)
-    return _activate(plan, inputs, dtype, out, dbias=False)[0]
+    plan, inputs = _prepare("activate", x, row_factors, None, None, None, options)
+    return _activate(plan, inputs, dtype, out, (None, None, None))[0]
 
 
 def activate_backward(
@@ -99,15 +103,21 @@ def activate_backward(
     dtype: Any = None,
     out: Array | None = None,
     group_sizes: Sizes = None,
+    group_align: int | None = None,
+    row_factors: Array | None = None,
+    row_factors_grad: bool = False,
     **constants: Unpack[ActivationConstants],
-) -> tuple[Array, Array]:
-    """As `quantize_backward`, unquantized: the gradient of `x`, and its column sums or None."""
+) -> tuple[Array, ...]:
+    """As `quantize_backward`, unquantized: the gradient of `x`, and its column sums or None.
+
+    With `row_factors_grad`, the gradient of `row_factors` comes third.
+    """
     check_keywords(activate_backward, ActivationConstants, constants)
-    framework_of(grad, "grad")
     x, grad = backward_inputs(grad, x, activation)
-    options = {**checked(constants), "activation": activation}
-    plan, inputs = _prepare("activate", x, grad, group_sizes, None, options)
-    return _activate(plan, inputs, dtype, out, dbias=dbias)
+    options = {**checked(constants), "activation": activation, "group_align": group_align}
+    plan, inputs = _prepare("activate", x, row_factors, grad, group_sizes, None, options)
+    specs = gradient_specs(plan, dbias, row_factors_grad, row_factors)
+    return _activate(plan, inputs, dtype, out, specs)[: 3 if row_factors_grad else 2]
 
 
 def hadamard_transform(x: Array, hadamard: bool | int = True, *, out: Array | None = None) -> Array:
@@ -135,6 +145,7 @@ def hadamard_transform(x: Array, hadamard: bool | int = True, *, out: Array | No
 def _prepare(
     operation: str,
     x: Array,
+    row_factors: Array | None,
     grad: Array | None,
     group_sizes: Sizes,
     group_columns: Sizes,
@@ -143,21 +154,28 @@ def _prepare(
     """The plan of `operation`, and the arguments that describe its input."""
     # Of the formats, only NVFP4 has options that reach these operations.
     plan, groups = plan_call(operation, x, grad, group_sizes, group_columns, "nvfp4", options)
-    return plan, (x, grad, *groups)
+    if row_factors is not None:
+        check_tensor(row_factors, "row_factors")
+    return plan, (x, row_factors, grad, *groups)
 
 
 def _activate(
-    plan: Plan, inputs: tuple[Any, ...], dtype: Any, out: Array | None, *, dbias: bool
-) -> tuple[Array, Array]:
+    plan: Plan,
+    inputs: tuple[Any, ...],
+    dtype: Any,
+    out: Array | None,
+    specs: tuple[Spec | None, ...],
+) -> tuple[Array, ...]:
+    """The values, their column sums and the gradient of the factors."""
     framework, _, shape, input_dtype, _ = plan.layout
     name = None if dtype is None else float_name(dtype)
-    x, specs = inputs[0], dbias_specs(plan) if dbias else (None, None)
+    x = inputs[0]
     if out is None:
         spec = framework.spec(shape, name or input_dtype)
-        out, sums, _ = framework.create(plan.function, x, inputs, (spec, *specs))
+        out, sums, _, factors = framework.create(plan.function, x, inputs, (spec, *specs))
     else:
         check_values(framework, out, shape, name)
-        sums, workspace = framework.allocate(x, specs)
-        framework.write(plan.function, x, inputs, (out, sums, workspace))
+        sums, workspace, factors = framework.allocate(x, specs)
+        framework.write(plan.function, x, inputs, (out, sums, workspace, factors))
         framework.mark_overwritten((out,))
-    return out, sums
+    return out, sums, factors

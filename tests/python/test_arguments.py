@@ -40,21 +40,23 @@ def documented_keywords():
 
 
 CAST = documented_keywords()
-CONSTANTS = {"limit", "alpha", "offset", "beta1", "beta2"}
-AMAX = {"columnwise", "grad", "group_sizes", "group_columns", "noop", "out"}
+CONSTANTS = {"limit", "alpha", "offset", "beta1", "beta2", "gate_interleave", "row_factors"}
+GROUPS = {"group_sizes", "group_columns", "group_align"}
+AMAX = {"columnwise", "grad", "noop", "out"} | GROUPS
+BACKWARD = {"dbias", "row_factors_grad"}
 
 
 @pytest.mark.parametrize(
     ("function", "arguments", "keywords"),
     [
         (mxcast.quantize, (X, "mxfp8"), CAST),
-        (mxcast.quantize_backward, (X, None, "mxfp8"), CAST - {"process_group"} | {"dbias"}),
+        (mxcast.quantize_backward, (X, None, "mxfp8"), CAST - {"process_group"} | BACKWARD),
         (mxcast.amax, (X,), AMAX | CONSTANTS | {"activation", "row_scaled", "hadamard"}),
         (mxcast.activate, (X, "relu"), CONSTANTS | {"dtype", "out"}),
         (
             mxcast.activate_backward,
             (X, X, "relu"),
-            CONSTANTS | {"dtype", "out", "dbias", "group_sizes"},
+            CONSTANTS | BACKWARD | {"dtype", "out", "group_sizes", "group_align"},
         ),
     ],
 )

@@ -78,7 +78,7 @@ def test_no_changed_byte_and_no_truncation_goes_unnoticed(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(version=2, tensors=0), "version 2, .* so upgrade it"),
+        (lambda header, _: header.update(version=3, tensors=0), "version 3, .* so upgrade it"),
         (lambda header, _: header.clear(), "cannot be understood"),
         (lambda header, _: header["tensors"].update(w=[]), "checksum"),
         (lambda header, _: header["tensors"]["w"].update(swizzle=True), "checksum"),

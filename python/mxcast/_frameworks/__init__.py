@@ -73,17 +73,17 @@ def check_tensor(value: object, name: str) -> None:
 
 
 def check_values(
-    framework: Framework, out: Array, shape: tuple[int, ...], dtype: str | None
+    framework: Framework, out: Array, shape: tuple[int, ...], dtype: str | None, name: str = "out"
 ) -> None:
     """Refuses an `out` that does not have this shape, and this dtype if there is one."""
-    owner = framework_of(out, "out")
+    owner = framework_of(out, name)
     if owner.name != framework.name:
-        raise TypeError(f"out is a {type(out).__name__}: it must be a tensor of {framework}")
+        raise TypeError(f"{name} is a {type(out).__name__}: it must be a tensor of {framework}")
     found_shape, found_dtype = owner.signature(out)
     if found_shape != shape:
-        raise ValueError(f"out has shape {tuple(found_shape)}: it must be {shape}")
+        raise ValueError(f"{name} has shape {tuple(found_shape)}: it must be {shape}")
     if dtype is not None and dtype_name(found_dtype) != dtype:
-        raise TypeError(f"out has dtype {dtype_name(found_dtype)}: dtype asks for {dtype}")
+        raise TypeError(f"{name} has dtype {dtype_name(found_dtype)}: dtype asks for {dtype}")
 
 
 def write_values(

@@ -37,7 +37,9 @@ class Jax(Framework):
         inputs: Sequence[Any],
         outputs: Sequence[Array],
     ) -> None:
-        raise TypeError("out cannot be combined with JAX arrays: they are immutable")
+        raise TypeError(
+            "out cannot be combined with JAX arrays: they are immutable, so all results are new"
+        )
 
     def create(
         self,

@@ -3,7 +3,7 @@
 An eager cast needs none of this, since `mxcast.quantize` takes PyTorch's tensors as they are.
 """
 
-from ._casts import dequantize, fake_quantize, quantize, quantize_backward
+from ._casts import dequantize, fake_quantize, quantize, quantize_backward, quantize_norm
 from ._emulate import emulate_linears, restore_linears
 from ._export import export
 from ._linear import EmulatedLinear
@@ -26,6 +26,7 @@ __all__ = [
     "quantize",
     "quantize_backward",
     "quantize_linears",
+    "quantize_norm",
     "register_pytree",
     "restore_linears",
     "to_torchao",

@@ -44,7 +44,7 @@ def quantize(x: Any, format: str, *, process_group: Any = None, **options: Any) 
         x = x.to_local()
         x = x.wait() if hasattr(x, "wait") else x
 
-    given = options.keys() & {"amax", "columnwise_amax"}
+    given = options.keys() & {"amax", "columnwise_amax", "global_scale"}
     if cast.has_tensor_scale and not cast.storage.row_scaled and not given:
         options |= _shared_amaxes(x, cast, groups, options)
     q = mxcast.quantize(x, format, **options)
@@ -60,7 +60,7 @@ def _shared_amaxes(
     x: torch.Tensor, cast: Traits, groups: list[Any], options: dict[str, Any]
 ) -> dict[str, torch.Tensor]:
     """The `amax` of all shards, and their `columnwise_amax` if a rotation makes it another."""
-    names = {*AmaxOptions.__annotations__, "group_sizes", "group_columns"}
+    names = {*AmaxOptions.__annotations__, "row_factors", "group_sizes", "group_columns"}
     keywords = {name: value for name, value in options.items() if name in names}
     if cast.storage.hadamard is None:
         return {"amax": _reduce(mxcast.amax(x, **keywords), groups)}

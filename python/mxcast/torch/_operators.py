@@ -20,8 +20,11 @@ OPERANDS = {
     "columnwise_amax": "float",
     "rng": "int[]",
     "group_sizes": "int[]",
+    "global_scale": "float",
+    "row_factors": None,
+    "importance": None,
 }
-"""Each of these comes as a tensor, or with this type as the keyword `<name>_value`."""
+"""Each of these comes as a tensor or, if it has a type here, as the keyword `<name>_value`."""
 
 _SCHEMA_TYPES = {
     bool: "bool?",
@@ -30,22 +33,24 @@ _SCHEMA_TYPES = {
     str | None: "str?",
     bool | int | None: "Scalar?",
 }
-_CAST = ", ".join(
+CAST = ", ".join(
     [
         "str format",
         *(f"Tensor? {name}=None" for name in OPERANDS),
         "*",
-        *(f"{kind}? {name}_value=None" for name, kind in OPERANDS.items()),
+        *(f"{kind}? {name}_value=None" for name, kind in OPERANDS.items() if kind),
         *(f"{_SCHEMA_TYPES[kind]} {name}=None" for name, kind in Options.__annotations__.items()),
     ]
 )
 
 
-def _split(tensors: Sequence[Tensor | None], keywords: dict[str, Any]) -> tuple[Any, Any]:
+def split(tensors: Sequence[Tensor | None], keywords: dict[str, Any]) -> tuple[Any, Any]:
     """The operands and the options that were given, as keywords of `mxcast.quantize`."""
     options = {name: value for name, value in keywords.items() if value is not None}
     operands = {name: options.pop(f"{name}_value", None) for name in OPERANDS}
-    operands |= {name: t for name, t in zip(OPERANDS, tensors, strict=False) if t is not None}
+    for name, tensor in zip(OPERANDS, tensors, strict=False):
+        if tensor is not None:
+            operands[name] = tensor.contiguous()
     return operands, options
 
 
@@ -53,16 +58,26 @@ def as_bytes(buffer: Tensor | None) -> Tensor | None:
     return buffer if buffer is None or buffer.itemsize > 1 else buffer.view(torch.uint8)
 
 
+def returns(count: int, kind: str = "Tensor?") -> str:
+    return f"({', '.join([kind] * count)})"
+
+
+def _listed_sizes(q: mxcast.Quantized, operands: dict[str, Any]) -> Tensor | None:
+    """The tensor that a list of sizes became."""
+    sizes: Tensor | None = None if isinstance(operands["group_sizes"], Tensor) else q.group_sizes
+    return sizes
+
+
 @torch.library.custom_op(
     "mxcast::quantize",
     mutates_args=(),
-    schema=f"(Tensor x, Tensor? grad, bool dbias, {_CAST}) -> ({', '.join(['Tensor?'] * 8)})",
+    schema=f"(Tensor x, Tensor? grad, bool dbias, {CAST}) -> {returns(8)}",
 )
 def quantize(
     x: Tensor, grad: Tensor | None, dbias: bool, format: str, *tensors: Tensor, **keywords: Any
 ) -> tuple[Tensor | None, ...]:
     """The six buffers, the column sums, and the sizes of a group that came as a list."""
-    operands, options = _split(tensors, keywords)
+    operands, options = split(tensors, keywords)
     if grad is None and not dbias:
         q, sums = mxcast.quantize(x, format, **operands, **options), None
     else:
@@ -70,26 +85,49 @@ def quantize(
         q, sums = mxcast.quantize_backward(
             first, second, format, dbias=dbias, **operands, **options
         )
-    sizes = None if isinstance(operands["group_sizes"], Tensor) else q.group_sizes
-    return *map(as_bytes, q._buffers), sums, sizes
+    return *map(as_bytes, q._buffers), sums, _listed_sizes(q, operands)
 
 
 @quantize.register_fake
-def _(
+def fake_cast(
     x: Tensor, grad: Tensor | None, dbias: bool, format: str, *tensors: Tensor, **keywords: Any
 ) -> tuple[Tensor | None, ...]:
-    operands, options = _split(tensors, keywords)
+    operands, options = split(tensors, keywords)
     storage, dtypes, gated = traits(format, options)
     shape, sizes = value_shape(x, gated and grad is None), operands["group_sizes"]
     listed = isinstance(sizes, Sequence)
     members = None if sizes is None else len(sizes) if listed else sizes.numel()
+    shapes = buffer_shapes(storage, shape, members, sizes if listed else None)
     buffers = [
         dtype and x.new_empty(size, dtype=torch.uint8 if dtype.itemsize == 1 else dtype)
-        for size, dtype in zip(buffer_shapes(storage, shape, members), dtypes, strict=True)
+        for size, dtype in zip(shapes, dtypes, strict=True)
     ]
     _, cols = matrix(shape)
     sums = x.new_empty([cols] if members is None else [members, cols]) if dbias else None
     return *buffers, sums, x.new_empty(members, dtype=torch.int64) if listed else None
+
+
+@torch.library.custom_op(
+    "mxcast::quantize_with_factors_grad",
+    mutates_args=(),
+    schema=f"(Tensor x, Tensor? grad, bool dbias, {CAST}) -> {returns(9)}",
+)
+def quantize_with_factors_grad(
+    x: Tensor, grad: Tensor | None, dbias: bool, format: str, *tensors: Tensor, **keywords: Any
+) -> tuple[Tensor | None, ...]:
+    """The results of `quantize`, and then the gradient of `row_factors`."""
+    operands, options = split(tensors, keywords)
+    first, second = (x, None) if grad is None else (grad, x)
+    q, sums, factors = mxcast.quantize_backward(
+        first, second, format, dbias=dbias, row_factors_grad=True, **operands, **options
+    )
+    return *map(as_bytes, q._buffers), sums, _listed_sizes(q, operands), factors
+
+
+@quantize_with_factors_grad.register_fake
+def _(*arguments: Any, **keywords: Any) -> tuple[Tensor | None, ...]:
+    factors = split(arguments[4:], keywords)[0]["row_factors"]
+    return *fake_cast(*arguments, **keywords), factors.new_empty(factors.shape)
 
 
 @torch.library.custom_op(
@@ -99,7 +137,7 @@ def _(
     schema="(Tensor data, Tensor scale, Tensor? amax, Tensor? group_sizes, str format, "
     "SymInt[] shape, ScalarType dtype, *, bool columnwise=False, bool swizzle=False, "
     "str? scale_type=None, SymInt? scale_bound=None, bool row_scaled=False, "
-    "SymInt? hadamard=None) -> Tensor",
+    "SymInt? hadamard=None, bool transpose=False, SymInt? group_align=None) -> Tensor",
 )
 def dequantize(
     data: Tensor,
@@ -116,10 +154,12 @@ def dequantize(
     scale_bound: int | None = None,
     row_scaled: bool = False,
     hadamard: int | None = None,
+    transpose: bool = False,
+    group_align: int | None = None,
 ) -> Tensor:
     """The values of one copy, rowwise or columnwise."""
     prefix = "columnwise_" if columnwise else ""
-    copy = {f"{prefix}data": data, f"{prefix}scale": scale, f"{prefix}amax": amax}
+    copy: dict[str, Any] = {f"{prefix}data": data, f"{prefix}scale": scale, f"{prefix}amax": amax}
     q = mxcast.Quantized(
         format,
         shape,
@@ -129,7 +169,9 @@ def dequantize(
         scale_bound=scale_bound,
         row_scaled=row_scaled,
         hadamard=hadamard,
+        transpose=transpose,
         group_sizes=group_sizes,
+        group_align=group_align,
         **{name: t if t is None else t.contiguous() for name, t in copy.items()},
     )
     return _values(q)
@@ -150,14 +192,18 @@ def _values(q: mxcast.Quantized) -> Tensor:
 
 
 @torch.library.custom_op(
-    "mxcast::fake_quantize", mutates_args=(), schema=f"(Tensor x, {_CAST}) -> Tensor"
+    "mxcast::fake_quantize", mutates_args=(), schema=f"(Tensor x, {CAST}) -> Tensor"
 )
 def fake_quantize(x: Tensor, format: str, *tensors: Tensor, **keywords: Any) -> Tensor:
     """`x` after a round trip through one copy."""
-    operands, options = _split(tensors, keywords)
+    operands, options = split(tensors, keywords)
     for name in ("rowwise", "activation"):
         if name in options:
             raise TypeError(f"{name} is {options[name]!r}: fake_quantize has no such option")
+    if operands["row_factors"] is not None:
+        raise TypeError(
+            "row_factors is given: fake_quantize has no gradient for it; multiply first"
+        )
     q = mxcast.quantize(x, format, rowwise=not options.get("columnwise"), **operands, **options)
     return _values(q)
 

@@ -5,6 +5,7 @@ The library works these out for plain integers only, so the arithmetic is repeat
 the library.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -61,23 +62,44 @@ def value_shape(x: torch.Tensor, halved: bool) -> tuple[int, ...]:
     return (*x.shape[:-1], x.shape[-1] // 2) if halved else tuple(x.shape)
 
 
-def buffer_shapes(storage: Storage, shape: Sequence[int], members: int | None) -> list[list[int]]:
-    """The shapes of all six buffers, for values of `shape` in `members` runs of rows."""
+def buffer_shapes(
+    storage: Storage, shape: Sequence[int], members: int | None, sizes: Sequence[int] | None = None
+) -> list[list[int]]:
+    """The shapes of all six buffers, for values of `shape` in `members` runs of rows.
+
+    `sizes` are the rows of those members, if a list gave them.
+    """
     (rows, cols), block = matrix(shape), block_size(storage.format)
+    is_ragged = members is not None and storage.group_align % TILE_LINES != 0
 
-    def scales(lines: int, length: int) -> list[int]:
-        return [_up(lines, TILE_LINES), _up(_up(length, block) // block, TILE_BLOCKS)]
+    def padded_rows(multiple: int) -> int:
+        """The rows, once those of each member are padded to `multiple`. For a tensor, the most."""
+        if members is None or not is_ragged:
+            return _up(rows, multiple)
+        if sizes is not None:
+            return sum(_up(size, multiple) for size in sizes)
+        most_padding = multiple - math.gcd(multiple, storage.group_align)
+        filled: int = torch.sym_min(members, rows // storage.group_align)
+        return (rows + filled * most_padding) // multiple * multiple
 
-    column_scale = scales(cols, rows)
-    if not is_fp4(storage.format):
-        data, column_data, column_scale = list(shape), list(shape), column_scale[::-1]
+    # Both in values: the lines of a tile of scales, and the length of those lines.
+    lines, length = TILE_LINES, TILE_BLOCKS * block
+    if not storage.pad_scales and members is None:
+        lines, length = 1, block
+    scale = [padded_rows(lines), _up(cols, length) // block]
+    column_scale = [_up(cols, lines), padded_rows(length) // block]
+
+    per_byte = 2 if is_fp4(storage.format) else 1
+    data = [*shape[:-1], cols // 2] if per_byte == 2 else list(shape)
+    if per_byte == 1 and not storage.transpose:
+        column_data, column_scale = list(shape), column_scale[::-1]
+    elif members is None:
+        column_data = [cols, rows // per_byte]
     else:
-        data, column_data = [*shape[:-1], cols // 2], [cols, rows // 2]
-        if members is not None:
-            column_data, column_scale = [rows * cols // 2], [column_scale[0] * column_scale[1]]
+        column_data, column_scale = [rows * cols // per_byte], [math.prod(column_scale)]
     count = 1 if members is None else members
     amaxes = [[rows], [count * cols]] if storage.row_scaled else [[count], [count]]
-    return [data, scales(rows, cols), column_data, column_scale, *amaxes]
+    return [data, scale, column_data, column_scale, *amaxes]
 
 
 def _up(size: int, multiple: int) -> int:

@@ -16,8 +16,11 @@ _MX_ELEMENTS = {
 }
 
 
-def to_torchao(q: Quantized) -> torch.Tensor:
+def to_torchao(q: Quantized, *, columnwise: bool = False) -> torch.Tensor:
     """torchao's `MXTensor` or `NVFP4Tensor` for the rowwise copy of `q`, sharing its memory.
+
+    With `columnwise` it holds the transpose of `q`, `[columns, rows]`, from the columnwise copy.
+    MXFP8 must have been cast with `transpose=True`.
 
     Raises:
         ValueError: torchao has no way to express `q`.
@@ -26,6 +29,9 @@ def to_torchao(q: Quantized) -> torch.Tensor:
     from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
     from torchao.quantization.quantize_.common import KernelPreference
 
+    if not isinstance(q, Quantized) or q._layout.framework is not FRAMEWORK:
+        raise TypeError(f"q is {q!r}: it must be an mxcast.Quantized of PyTorch's tensors")
+    q = _transposed(q) if columnwise else q
     _check(q)
     dtype, block, data = getattr(torch, q.dtype), block_size(q.format), q.data.view(torch.uint8)
     data = data.view(*q.shape[:-1], -1)
@@ -47,13 +53,37 @@ def to_torchao(q: Quantized) -> torch.Tensor:
     return MXTensor(data, scale, element, block, dtype, KernelPreference.AUTO, None, q.swizzle)
 
 
+def _transposed(q: Quantized) -> Quantized:
+    """The columnwise copy of `q`, as the rowwise copy of its transpose."""
+    if not q.columnwise:
+        raise ValueError("columnwise is True: q has no columnwise copy")
+    _refuse(
+        q,
+        {
+            "columnwise MXFP8 without transpose=True": not (q.transpose or is_fp4(q.format)),
+            "rotated copies": q.hadamard is not None,
+            "groups": q._groups.members is not None,
+        },
+    )
+    return Quantized(
+        q.format,
+        matrix(q.shape)[::-1],
+        q.dtype,
+        data=q.columnwise_data,
+        scale=q.columnwise_scale,
+        amax=q.amax if q.columnwise_amax is None else q.columnwise_amax,
+        swizzle=q.swizzle,
+        scale_type=q.scale_type,
+        scale_bound=q.scale_bound,
+        row_scaled=q.row_scaled,
+    )
+
+
 def _check(q: Quantized) -> None:
-    if not isinstance(q, Quantized) or q._layout.framework is not FRAMEWORK:
-        raise TypeError(f"q is {q!r}: it must be an mxcast.Quantized of PyTorch's tensors")
     block = block_size(q.format)
     batched = len(q.shape) > 2 and q.shape[-2] % TILE_LINES != 0
     lacks = {
-        "columnwise copies": not q.rowwise,
+        "columnwise copies, unless columnwise=True asks for their transpose": not q.rowwise,
         "groups": q._groups.members is not None,
         "row_scaled tensors": q.row_scaled,
         "ue5m3 scales": q.scale_type == "ue5m3",
@@ -61,6 +91,10 @@ def _check(q: Quantized) -> None:
         f"rows that are not whole blocks of {block}": matrix(q.shape)[1] % block != 0,
         f"swizzled batches whose rows are no multiple of {TILE_LINES}": q.swizzle and batched,
     }
+    _refuse(q, lacks)
+
+
+def _refuse(q: Quantized, lacks: dict[str, bool]) -> None:
     for what, found in lacks.items():
         if found:
             raise ValueError(f"q is {q!r}: torchao cannot hold {what}")

@@ -64,6 +64,18 @@ impl<'a> Amax<'a> {
             }
         }
     }
+
+    /// With one more optional argument, which takes the place of the amaxes.
+    #[doc(hidden)]
+    #[inline]
+    pub fn or_global_scale(self, global_scale: Option<AmaxValue<'a>>) -> Checked<Self> {
+        match (self, global_scale) {
+            (Self::Given { .. }, Some(_)) => {
+                Err(Refusal::conflict("global_scale", "amax", "each follows from the other"))
+            }
+            _ => Ok(global_scale.map_or(self, Self::GlobalScale)),
+        }
+    }
 }
 
 impl AmaxValue<'_> {

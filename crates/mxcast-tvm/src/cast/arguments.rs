@@ -12,6 +12,15 @@ impl<'a> Arguments<'a> {
         Self(arguments.iter())
     }
 
+    /// Takes away the last `count`, so that Python can leave out inputs at the end that are `None`.
+    #[inline]
+    pub fn split_off_outputs(&mut self, count: usize) -> Self {
+        let all = self.0.as_slice();
+        let (inputs, outputs) = all.split_at(all.len().saturating_sub(count));
+        *self = Self::new(inputs);
+        Self::new(outputs)
+    }
+
     #[inline]
     fn next(&mut self) -> Option<AnyView<'a>> {
         self.0.next().copied().filter(|value| value.type_index() != TypeIndex::kTVMFFINone as i32)
@@ -39,12 +48,12 @@ impl<'a> Arguments<'a> {
 
     /// Three arguments: the number of members, and their rows and columns if those vary.
     #[inline]
-    pub fn groups(&mut self) -> Result<Option<Groups<'a>>> {
+    pub fn groups(&mut self, align: usize) -> Result<Option<Groups<'a>>> {
         let count: Option<usize> = self.value("the number of members")?;
         let (rows, cols) = (self.optional("group_sizes")?, self.optional("group_columns")?);
         Ok(count.map(|count| {
             let mut groups = Groups::uniform(count);
-            (groups.rows, groups.cols) = (rows, cols);
+            (groups.rows, groups.cols, groups.align) = (rows, cols, align);
             groups
         }))
     }

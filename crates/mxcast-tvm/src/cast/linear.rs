@@ -1,6 +1,6 @@
 //! The product with a quantized weight. Python binds it once for each way of storing its operands.
 
-use mxcast::{Buffers, Error, Linear, LinearInput, QuantizedView, Recipe, Result};
+use mxcast::{Buffers, Error, Linear, LinearInput, QuantizedView, Result};
 use tvm_ffi::{Any, AnyView, Array, Function, Map, tvm_ffi_dll_export_typed_func as export};
 
 use super::arguments::Arguments;
@@ -12,7 +12,7 @@ type Keywords = Map<tvm_ffi::String, Any>;
 
 /// What is known of a quantized operand before the call.
 struct Layout {
-    recipe: Recipe,
+    options: Options,
     shape: Vec<usize>,
 }
 
@@ -20,7 +20,7 @@ impl Layout {
     fn new(keywords: &Keywords, shape: &Array<i64>) -> Result<Self> {
         // A negative size becomes a huge one, which the core refuses.
         let shape = shape.iter().map(|size| size as usize).collect();
-        Ok(Self { recipe: Options::parse(keywords)?.recipe, shape })
+        Ok(Self { options: Options::parse(keywords)?, shape })
     }
 
     /// Reads `data, scale, amax, *groups`. Errors call the first three by these `names`.
@@ -34,8 +34,8 @@ impl Layout {
         buffers.data = arguments.optional(names[0])?;
         buffers.scale = arguments.optional(names[1])?;
         buffers.amax = arguments.optional(names[2])?;
-        let mut view = QuantizedView::new(buffers, self.recipe, &self.shape);
-        view.groups = arguments.groups()?;
+        let mut view = QuantizedView::new(buffers, self.options.recipe, &self.shape);
+        view.groups = arguments.groups(self.options.group_align)?;
         Ok(view)
     }
 }

@@ -8,6 +8,7 @@ mod linear;
 mod operations;
 mod options;
 mod process;
+mod quantize;
 mod shapes;
 
 use mxcast::{Error, Result};
@@ -21,7 +22,9 @@ use crate::error::to_ffi;
 fn bind(name: tvm_ffi::String, keywords: Map<tvm_ffi::String, Any>) -> tvm_ffi::Result<Function> {
     let options = Options::parse(&keywords).map_err(to_ffi)?;
     Ok(match name.as_str() {
-        "quantize" => bound(options, operations::quantize),
+        "quantize" => bound(options, quantize::forward),
+        "quantize_backward" => bound(options, quantize::backward),
+        "quantize_norm" => bound(options, quantize::norm),
         "dequantize" => bound(options, operations::dequantize),
         "swizzle" => bound(options, operations::swizzle),
         "amax" => bound(options, operations::amax),

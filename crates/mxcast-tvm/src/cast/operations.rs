@@ -1,9 +1,10 @@
 //! One function per request. Each reads its arguments in the order that Python passes them.
 
 use mxcast::{
-    Activate, Amax, ComputeAmax, Dequantize, Device, Direction, Groups, Hadamard, Input, Quantize,
-    Recipe, Request, Result, Stream, Swizzle, Tensor,
+    Activate, ComputeAmax, Dequantize, Device, Direction, Groups, Hadamard, Input, Recipe, Request,
+    Result, Stream, Swizzle, Tensor,
 };
+use mxcast_core::groups::GRANULE;
 use mxcast_core::request::Store;
 use tvm_ffi::DLDeviceType;
 use tvm_ffi_sys::TVMFFIEnvGetStream;
@@ -11,21 +12,9 @@ use tvm_ffi_sys::TVMFFIEnvGetStream;
 use super::arguments::Arguments;
 use super::options::Options;
 
-/// `x, grad, *groups, amax, columnwise_amax, rng, noop; *buffers, dbias, workspace`
-pub(super) fn quantize(options: &Options, arguments: &mut Arguments) -> Result<()> {
-    let input = input(options, arguments)?;
-    let (amax, columnwise_amax) = (arguments.amax("amax")?, arguments.amax("columnwise_amax")?);
-    let amax = Amax::from_arguments(amax, columnwise_amax, &options.recipe)?;
-    let (rng, noop) = (arguments.rng()?, arguments.optional("noop")?);
-    let mut request = Quantize::new(input, options.recipe, arguments.buffers()?);
-    (request.amax, request.rng, request.noop) = (amax, rng, noop);
-    request.dbias = arguments.dbias()?;
-    run(&request, &input.x)
-}
-
 /// `*buffers, *groups; out`
 pub(super) fn dequantize(options: &Options, arguments: &mut Arguments) -> Result<()> {
-    let (buffers, groups) = (arguments.buffers()?, arguments.groups()?);
+    let (buffers, groups) = (arguments.buffers()?, arguments.groups(options.group_align)?);
     let mut request = Dequantize::new(buffers, options.recipe, arguments.tensor("out")?);
     request.groups = groups;
     run(&request, &request.output)
@@ -35,7 +24,9 @@ pub(super) fn dequantize(options: &Options, arguments: &mut Arguments) -> Result
 pub(super) fn swizzle(options: &Options, arguments: &mut Arguments) -> Result<()> {
     let scales = [arguments.optional("scale")?, arguments.optional("columnwise_scale")?];
     let matrix = (arguments.value("rows")?, arguments.value("cols")?);
-    let groups = arguments.groups()?;
+    // This request applies the alignment to columns too, where a cast asks for 128 whatever it is.
+    let is_coarse = options.group_align > GRANULE && options.group_align.is_multiple_of(GRANULE);
+    let groups = arguments.groups(if is_coarse { GRANULE } else { options.group_align })?;
     for (&direction, scale) in Direction::ALL.iter().zip(scales) {
         if let Some((scale, output)) = scale.zip(arguments.optional("out")?) {
             let mut request = Swizzle::new(scale, options.recipe, direction, matrix, output);
@@ -46,11 +37,12 @@ pub(super) fn swizzle(options: &Options, arguments: &mut Arguments) -> Result<()
     Ok(())
 }
 
-/// `x, grad, *groups, noop; amax, columnwise_amax`
+/// `x, *source, noop; amax, columnwise_amax`
 pub(super) fn amax(options: &Options, arguments: &mut Arguments) -> Result<()> {
     let recipe = &options.recipe;
     recipe.scheme(false)?;
-    let (input, noop) = (input(options, arguments)?, arguments.optional("noop")?);
+    let input = input(arguments.tensor("x")?, options, arguments)?;
+    let noop = arguments.optional("noop")?;
     let mut request = ComputeAmax::new(input, arguments.optional("amax")?);
     request.columnwise_amax = arguments.optional("columnwise_amax")?;
     (request.row_scaled, request.hadamard) = (recipe.row_scaled, recipe.hadamard);
@@ -58,11 +50,12 @@ pub(super) fn amax(options: &Options, arguments: &mut Arguments) -> Result<()> {
     run(&request, &input.x)
 }
 
-/// `x, grad, *groups; out, dbias, workspace`
+/// `x, *source; out, dbias, workspace, row_factors_grad`
 pub(super) fn activate(options: &Options, arguments: &mut Arguments) -> Result<()> {
-    let input = input(options, arguments)?;
+    let input = input(arguments.tensor("x")?, options, arguments)?;
     let mut request = Activate::new(input, arguments.optional("out")?);
     request.dbias = arguments.dbias()?;
+    request.row_factors_grad = arguments.optional("row_factors_grad")?;
     run(&request, &input.x)
 }
 
@@ -75,21 +68,16 @@ pub(super) fn hadamard(options: &Options, arguments: &mut Arguments) -> Result<(
 
 /// `*buffers, *groups, rows, cols`
 pub(super) fn check_stored(options: &Options, arguments: &mut Arguments) -> Result<()> {
-    let (buffers, groups) = (arguments.buffers()?, arguments.groups()?);
+    let (buffers, groups) = (arguments.buffers()?, arguments.groups(options.group_align)?);
     let shape = [arguments.value("rows")?, arguments.value("cols")?];
     Ok(Dequantize::check(&buffers, options.recipe, groups, &shape)?)
 }
 
 /// `rows, cols, group_sizes, group_columns`
-pub(super) fn check_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> {
+pub(super) fn check_sizes(options: &Options, arguments: &mut Arguments) -> Result<()> {
     let (rows, cols) = (arguments.value("rows")?, arguments.value("cols")?);
     let (sizes, columns) = (arguments.list("group_sizes")?, arguments.list("group_columns")?);
-    Groups::check_lists(
-        [sizes.as_deref(), columns.as_deref()],
-        mxcast_core::groups::GRANULE,
-        rows,
-        cols,
-    )
+    Groups::check_lists([sizes.as_deref(), columns.as_deref()], options.group_align, rows, cols)
 }
 
 /// `sizes; out`
@@ -99,12 +87,19 @@ pub(super) fn store_sizes(_: &Options, arguments: &mut Arguments) -> Result<()> 
     run(&Store { values: &values, output }, &output)
 }
 
-#[inline]
-fn input<'a>(options: &Options, arguments: &mut Arguments<'a>) -> Result<Input<'a>> {
-    let mut input = Input::from(arguments.tensor("x")?);
+/// Reads the `*source` of `x`, which is `row_factors, grad, *groups`.
+#[inline(always)]
+pub(super) fn input<'a>(
+    x: Tensor<'a>,
+    options: &Options,
+    arguments: &mut Arguments<'a>,
+) -> Result<Input<'a>> {
+    let mut input = Input::from(x);
     (input.activation, input.parameters) = (options.activation, options.parameters);
+    input.gate_interleave = options.gate_interleave;
+    input.row_factors = arguments.optional("row_factors")?;
     input.grad = arguments.optional("grad")?;
-    input.groups = arguments.groups()?;
+    input.groups = arguments.groups(options.group_align)?;
     Ok(input)
 }
 

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use mxcast::{Activation, ActivationParameters, Error, Format, Recipe, Result};
+use mxcast_core::groups::GRANULE;
 use tvm_ffi::{Any, AnyView, Map, TypeIndex};
 
 use super::arguments::typed;
@@ -13,6 +14,8 @@ pub(super) struct Options {
     pub recipe: Recipe,
     pub activation: Option<Activation>,
     pub parameters: ActivationParameters,
+    pub gate_interleave: usize,
+    pub group_align: usize,
     /// MX formats: also find the tensor's amax.
     pub track_amax: bool,
 }
@@ -24,6 +27,8 @@ impl Options {
             recipe: Recipe::new(Format::Nvfp4),
             activation: None,
             parameters: ActivationParameters::default(),
+            gate_interleave: 0,
+            group_align: GRANULE,
             track_amax: false,
         };
         for (name, value) in keywords {
@@ -55,6 +60,11 @@ impl Options {
                     None => Some(unsigned(name, value)?),
                 }
             }
+            "transpose" => recipe.transpose = typed(name, value)?,
+            "pad_scales" => recipe.pad_scales = typed(name, value)?,
+            "search" => recipe.search = typed(name, value)?,
+            "gate_interleave" => self.gate_interleave = unsigned(name, value)?,
+            "group_align" => self.group_align = unsigned(name, value)?,
             "track_amax" => self.track_amax = typed(name, value)?,
             "activation" => self.activation = Some(named(name, value)?),
             _ => match parameters.get_mut(name) {
