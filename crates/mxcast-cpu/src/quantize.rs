@@ -140,8 +140,8 @@ impl<'a, R: Register> Quantizer<'a, R> {
         packed: &mut Packed<R>,
     ) {
         let Blocks { scheme, importance, .. } = *self.blocks;
-        // SAFETY: passed on from the caller. There is an importance for each column.
         let weights: [f32; SIDE] = match scheme.importance && self.direction == Direction::Rowwise {
+            // SAFETY: a running job with importance has one for each column.
             true => unsafe { read(importance.add(lines.start).cast(), 4 * lines.len) },
             false => [1.0; SIDE],
         };
