@@ -5,7 +5,8 @@
 
 The input is normally distributed bf16, and mxcast writes into outputs that it is given. Each time
 is the best of several calls. A rate counts the input, the data and the scales once each (the input
-twice if NVFP4 computes its amax), and a copy's counts what it reads and what it writes.
+twice if NVFP4 computes its amax), and a copy's counts what it reads and what it writes. A norm
+is timed beside PyTorch's followed by our cast, and the search beside the cast without it.
 """
 
 import argparse
@@ -43,6 +44,18 @@ NAMES = (
     "mxfp8 dequantize",
     "nvfp4 dequantize",
     "mxfp8 dequantize columnwise",
+)
+
+#: Casts that do more than a plain one. The words of a name say what, and NVFP4 is given its amax.
+FUSED = (
+    "mxfp8 rms norm",
+    "mxfp8 rms norm residual",
+    "mxfp8 layer norm",
+    "nvfp4 rms norm",
+    "nvfp4 rms norm residual",
+    "nvfp4 search",
+    "nvfp4 search importance",
+    "mxfp4 search",
 )
 
 #: Ten times the elements may take this many times as long, and this many more bytes.
@@ -129,6 +142,43 @@ def speeds(variants: list[Variant], shape: Shape, with_torchao: bool) -> None:
         print(row, flush=True)
 
 
+def norm_calls(
+    words: list[str], x: torch.Tensor, cast: Callable[..., object], options: dict
+) -> list[Call]:
+    """The norm with its cast, and the same work as separate calls. Both update the residual."""
+    format, kind = words[:2]
+    weight = torch.randn(x.shape[1], dtype=x.dtype)
+    residual = torch.randn_like(x) if "residual" in words else None
+    options = {"norm": kind, "residual": residual, "residual_out": residual, **options}
+    fused = functools.partial(mxcast.quantize_norm, x, weight, format, **options)
+    normalise = getattr(torch.nn.functional, f"{kind}_norm")
+
+    def unfused() -> object:
+        summed = x if residual is None else residual.add_(x)
+        return cast(normalise(summed, weight.shape, weight, eps=1e-6))
+
+    return [functools.partial(fused, out=fused()), unfused]
+
+
+def fused_speeds(names: list[str], shape: Shape) -> None:
+    x = torch.randn(shape, dtype=torch.bfloat16)
+    print(f"\n{'variant':<28}{'ms':>9}{'M values/s':>12}{'plain ms':>10}{'unfused ms':>12}")
+    for name in names:
+        words = name.split()
+        options = {"amax": 6.0} if words[0] == "nvfp4" else {}
+        cast = functools.partial(mxcast.quantize, format=words[0], **options)
+        plain = functools.partial(cast, out=cast(x))
+        if "norm" in words:
+            calls = norm_calls(words, x, plain, options)
+        else:
+            importance = torch.rand(shape[1]) if "importance" in words else None
+            search = functools.partial(cast, x, search=True, importance=importance)
+            calls = [functools.partial(search, out=search())]
+        alone, ours, *unfused = best(functools.partial(plain, x), *calls, repeats=2)
+        row = f"{name:<28}{ours * 1e3:9.1f}{x.numel() / ours / 1e6:12.0f}{alone * 1e3:10.1f}"
+        print(row + "".join(f"{seconds * 1e3:12.1f}" for seconds in unfused), flush=True)
+
+
 def processor() -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
@@ -149,8 +199,9 @@ def main() -> None:
     args = parser.parse_args()
     shape = tuple(args.shape)
     variants = [VARIANTS[name] for name in NAMES if args.variants.search(name)]
-    if not variants:
-        parser.error(f"--variants matches none of: {', '.join(NAMES)}")
+    fused = [name for name in FUSED if args.variants.search(name)]
+    if not variants and not fused:
+        parser.error(f"--variants matches none of: {', '.join(NAMES + FUSED)}")
     if min(shape) < 1 or shape[0] % 32 or shape[1] % 64:
         parser.error(f"--shape is {shape}: it must be multiples of 32 and of 64")
     if args.threads < 1:
@@ -162,7 +213,10 @@ def main() -> None:
     print(f"{shape[0]} x {shape[1]} values. ! marks a missed target.", flush=True)
     if not args.no_scaling:
         scaling(shape)
-    speeds(variants, shape, not args.no_torchao)
+    if variants:
+        speeds(variants, shape, not args.no_torchao)
+    if fused:
+        fused_speeds(fused, shape)
 
 
 if __name__ == "__main__":
