@@ -11,7 +11,7 @@ from .._frameworks._torch import FRAMEWORK
 from .._groups import NO_GROUPS, Groups
 from .._norm import NormResult
 from .._options import Options, Storage
-from .._plan import make_layout
+from .._plan import Layout
 from .._quantized import Quantized, assemble
 from . import _norm_operators, _operators
 from ._operators import OPERANDS, as_bytes
@@ -197,9 +197,11 @@ def _assemble(
     """The tensor whose buffers an operator returned for these keywords."""
     # The constants of an activation change no layout, and may be symbolic.
     fixed = {k: v for k, v in keywords.items() if k in _OPTIONS and type(v) is not float}
+    if sizes is None:
+        fixed.pop("group_align", None)  # As `make_layout` does, which PyTorch cannot trace.
     storage, dtypes, gated = _constants(format, **fixed)
     groups = NO_GROUPS if sizes is None else Groups(sizes.numel(), sizes, None)
     shape, dtype = value_shape(x, gated and not backward), _DTYPE_NAMES[x.dtype]
-    layout = make_layout(FRAMEWORK, Storage(*storage), shape, dtype, groups.grouping)
+    layout = Layout(FRAMEWORK, Storage(*storage), shape, dtype, groups.grouping)
     typed = [None if t is None else b.view(t) for b, t in zip(buffers, dtypes, strict=True)]
     return assemble(layout, typed, groups)
