@@ -5,7 +5,7 @@ import torch
 
 import mxcast
 from mxcast.torch import to_torchao
-from support.torch_bytes import normal, varied
+from support.torch_bytes import assert_same_bytes, normal, varied
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp8_e5m2", "mxfp4", "nvfp4"])
@@ -22,6 +22,29 @@ def test_torchao_reads_our_buffers(shape, swizzle, format):
     rtol = 2.0**-21 if format == "nvfp4" else 0
     ours = mxcast.dequantize(q, "float32")
     torch.testing.assert_close(theirs.dequantize(torch.float32), ours, rtol=rtol, atol=0)
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
+@pytest.mark.parametrize("options", [{}, {"swizzle": True}, {"pad_scales": False}], ids=str)
+def test_torchao_reads_a_columnwise_copy_as_the_transpose(options, format):
+    q = mxcast.quantize(varied(96, 130), format, columnwise=True, transpose=True, **options)
+    theirs = to_torchao(q, columnwise=True)
+    assert theirs.qdata.data_ptr() == q.columnwise_data.data_ptr()
+    ours, rtol = mxcast.dequantize(q, "float32", columnwise=True), 2.0**-21 * (format == "nvfp4")
+    torch.testing.assert_close(theirs.dequantize(torch.float32), ours.T, rtol=rtol, atol=0)
+
+
+def test_a_transposed_copy_is_torchaos_cast_of_the_transpose():
+    x = varied(96, 130)
+    ours = to_torchao(
+        mxcast.quantize(x, "mxfp8", columnwise=True, transpose=True, scale_rounding="floor"),
+        columnwise=True,
+    )
+    theirs = type(ours).to_mx(x.T.contiguous(), torch.float8_e4m3fn)
+    assert_same_bytes(ours.qdata, theirs.qdata)
+    assert_same_bytes(ours.scale, theirs.scale)
+    with pytest.raises(ValueError, match="without transpose=True"):
+        to_torchao(mxcast.quantize(x, "mxfp8", columnwise=True), columnwise=True)
 
 
 def test_the_scale_bound_reaches_torchao():

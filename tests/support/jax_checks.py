@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mxcast
+from support import serving
 from support.arrays import CASTS, assert_same, raw, values
 
 
@@ -54,6 +55,17 @@ def test_sizes_and_amaxes_may_be_traced(device):
         expected, expected_dbias = step(x, sizes)
         assert_same(q, expected)
         np.testing.assert_allclose(dbias, expected_dbias, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_the_casts_of_a_serving_step(wrap, device):
+    convert = functools.partial(jax.device_put, device=device)
+    serving.check_casts(convert, wrap)
+    serving.check_factors_grad(convert, wrap)
+    norm, x, residual = serving.layer_norm(convert), convert(serving.X), convert(serving.RESIDUAL)
+    serving.check_norm(wrap(norm)(x, residual))
+    with pytest.raises(TypeError, match="immutable"):
+        norm(x, residual, residual_out=residual)
 
 
 def test_results_never_share_memory(device):
