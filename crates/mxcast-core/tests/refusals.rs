@@ -4,10 +4,10 @@
 use mxcast_core::Format::{Mxfp4, Mxfp8, Nvfp4};
 use mxcast_core::job::Plan;
 use mxcast_core::request::{
-    Amax, AmaxValue, Buffers, ComputeAmax, DBias, Dequantize, Groups, Quantize, Request, Rng,
+    Amax, AmaxValue, Buffers, ComputeAmax, DBias, Dequantize, Groups, Norm, Quantize, Request, Rng,
 };
 use mxcast_core::{
-    Activation, DType, Device, ErrorMetric, Recipe, ScaleRounding, ScaleType, Tensor,
+    Activation, DType, Device, ErrorMetric, NormKind, Recipe, ScaleRounding, ScaleType, Tensor,
 };
 
 /// A tensor on `device` in address space that nothing maps, so that any access to it is fatal.
@@ -60,10 +60,52 @@ const AMAX: Setting =
 const DBIAS: Setting = ("dbias", |q| {
     q.dbias = Some(DBias::new(tensor(10, DType::BF16, &[128]), tensor(11, DType::F32, &[1, 128])))
 });
+const BEST_SCALE: Setting = ("search", |q| q.recipe.search = true);
+const NO_BEST_SCALE: Setting = ("search=false", |_| {});
+const IMPORTANCE: Setting = ("importance", |q| q.importance = Some(tensor(12, DType::F32, &[128])));
+const SEARCH_OF_COLUMNS: Setting =
+    ("rowwise=false", |q| (q.recipe.search, q.recipe.rowwise) = (true, false));
+const MXFP8: Setting = ("mxfp8", |q| q.recipe.format = Mxfp8);
+const TRANSPOSE: Setting = ("transpose", |q| q.recipe.transpose = true);
+const SWIZZLE: Setting = ("swizzle", |q| q.recipe.swizzle = true);
+const UNPADDED: Setting = ("pad_scales=false", |q| q.recipe.pad_scales = false);
+const GAIN: Setting = ("global_scale", |q| q.amax = Amax::GlobalScale(AmaxValue::Number(2.0)));
+const INTERLEAVE: Setting = ("gate_interleave", |q| q.input.gate_interleave = 32);
+const FACTORS: Setting =
+    ("row_factors", |q| q.input.row_factors = Some(tensor(13, DType::F16, &[128])));
+const GROUPS: Setting = ("group_sizes", |q| q.input.groups = Some(Groups::uniform(1)));
+const WIDTHS: Setting = ("group_columns", |q| {
+    let groups = q.input.groups.get_or_insert(Groups::uniform(1));
+    groups.cols = Some(tensor(14, DType::I32, &[1]));
+});
+const RAGGED: Setting = ("group_align", |q| {
+    let groups = q.input.groups.get_or_insert(Groups::uniform(1));
+    (groups.rows, groups.align) = (Some(tensor(15, DType::I64, &[1])), 2);
+});
+const NORM: Setting = ("norm", |q| {
+    let [weight, rstd] = [16, 17].map(|slot| tensor(slot, DType::F32, &[128]));
+    q.norm = Some(Norm::new(NormKind::Rms, weight, rstd));
+});
+
+/// The RMSNorm that this adds to `request`.
+fn norm<'r, 'a>(request: &'r mut Quantize<'a>) -> &'r mut Norm<'a> {
+    NORM.1(request);
+    request.norm.as_mut().unwrap()
+}
+
+/// The ragged group that this adds to `request`.
+fn ragged<'r, 'a>(request: &'r mut Quantize<'a>) -> &'r mut Groups<'a> {
+    RAGGED.1(request);
+    request.input.groups.as_mut().unwrap()
+}
+
+fn matrix(slot: usize) -> Option<Tensor<'static>> {
+    Some(tensor(slot, DType::BF16, &[128, 128]))
+}
 
 #[test]
 fn options_that_exclude_each_other() {
-    let clashes: [(Setting, &[Setting]); 9] = [
+    let clashes: [(Setting, &[Setting]); 17] = [
         (MXFP4, &[ROW_SCALED, HADAMARD, SEARCH, BOUND, UE5M3, RNG]),
         (NVFP4, &[E8M0, FLOOR]),
         (NO_COLUMNS, &[NO_ROWS, HADAMARD]),
@@ -73,6 +115,14 @@ fn options_that_exclude_each_other() {
         (HADAMARD, &[AMAX]),
         (NOOP, &[GELU, DBIAS]),
         (GRAD, &[NO_ACTIVATION]),
+        (NORM, &[GELU, FACTORS, GROUPS, NOOP]),
+        (BEST_SCALE, &[MXFP8, SEARCH, RNG, BLOCK_2D]),
+        (IMPORTANCE, &[NO_BEST_SCALE, SEARCH_OF_COLUMNS]),
+        (GAIN, &[ROW_SCALED, HADAMARD, MXFP4]),
+        (TRANSPOSE, &[NO_COLUMNS]),
+        (UNPADDED, &[SWIZZLE, GROUPS]),
+        (INTERLEAVE, &[GELU]),
+        (WIDTHS, &[FACTORS, RAGGED]),
     ];
     for ((first, set_first), others) in clashes {
         for (second, set_second) in others {
@@ -120,10 +170,82 @@ fn wrong_arguments() {
         }),
         ("the length of group_sizes is 0", |q| q.input.groups = Some(Groups::uniform(0))),
     ];
-    for (start, spoil) in mistakes {
+    begin_as_named(&mistakes);
+}
+
+#[track_caller]
+fn begin_as_named(mistakes: &[Setting]) {
+    for &(start, spoil) in mistakes {
         let text = complaint(spoil);
         assert!(text.starts_with(start), "{text:?} should start with {start:?}");
     }
+}
+
+#[test]
+fn wrong_norms() {
+    begin_as_named(&[
+        ("weight has shape [64]", |q| norm(q).weight = tensor(16, DType::F32, &[64])),
+        ("weight has dtype int32", |q| norm(q).weight = tensor(16, DType::I32, &[128])),
+        ("bias has dtype float16", |q| norm(q).bias = Some(tensor(18, DType::F16, &[128]))),
+        ("rstd has dtype bfloat16", |q| norm(q).rstd = tensor(17, DType::BF16, &[128])),
+        ("rstd has shape [1]", |q| norm(q).rstd = tensor(17, DType::F32, &[1])),
+        ("rstd is in the same memory as weight", |q| norm(q).rstd = tensor(16, DType::F32, &[128])),
+        ("mean is missing", |q| norm(q).kind = NormKind::Layer),
+        ("mean cannot be combined", |q| norm(q).mean = Some(tensor(18, DType::F32, &[128]))),
+        ("eps is -1", |q| norm(q).eps = -1.0),
+        ("eps is NaN", |q| norm(q).eps = f32::NAN),
+        ("residual_out is missing", |q| norm(q).residual = matrix(18)),
+        ("residual is missing", |q| norm(q).residual_out = matrix(18)),
+        ("residual_out is in the same memory as x", |q| {
+            let norm = norm(q);
+            (norm.residual, norm.residual_out) = (matrix(18), matrix(1));
+        }),
+        ("residual has dtype float16", |q| {
+            let (norm, other) = (norm(q), tensor(18, DType::F16, &[128, 128]));
+            (norm.residual, norm.residual_out) = (Some(other), matrix(19));
+        }),
+        ("residual_out has shape [64, 256]", |q| {
+            let (norm, other) = (norm(q), tensor(19, DType::BF16, &[64, 256]));
+            (norm.residual, norm.residual_out) = (matrix(18), Some(other));
+        }),
+        ("x has shape [128, 0]", |q| {
+            NORM.1(q);
+            q.input.x = tensor(1, DType::BF16, &[128, 0]);
+        }),
+    ]);
+}
+
+#[test]
+fn wrong_factors_gains_and_groups() {
+    begin_as_named(&[
+        ("row_factors has shape [1]", |q| q.input.row_factors = Some(tensor(13, DType::F32, &[1]))),
+        ("grad is missing", |q| q.row_factors_grad = Some(tensor(18, DType::F32, &[128]))),
+        ("row_factors is missing", |q| {
+            [GELU, GRAD].iter().for_each(|(_, set)| set(q));
+            q.row_factors_grad = Some(tensor(18, DType::F32, &[128]));
+        }),
+        ("gate_interleave is 16", |q| {
+            (q.input.activation, q.input.gate_interleave) = (Some(Activation::Swiglu), 16);
+        }),
+        ("gate_interleave is 96", |q| {
+            (q.input.activation, q.input.gate_interleave) = (Some(Activation::Swiglu), 96);
+        }),
+        ("global_scale is 0", |q| q.amax = Amax::GlobalScale(AmaxValue::Number(0.0))),
+        ("global_scale is inf", |q| q.amax = Amax::GlobalScale(AmaxValue::Number(f32::INFINITY))),
+        ("the output's amax is in the same memory as global_scale", |q| {
+            q.amax = Amax::GlobalScale(AmaxValue::Tensor(q.output.amax.unwrap()));
+        }),
+        ("importance has shape [1]", |q| {
+            (q.recipe.search, q.importance) = (true, Some(tensor(12, DType::F32, &[1])));
+        }),
+        ("group_align is 0", |q| ragged(q).align = 0),
+        ("group_align is 3: columnwise nvfp4", |q| ragged(q).align = 3),
+        ("group_align is 2: hadamard", |q| [RAGGED, HADAMARD].iter().for_each(|(_, set)| set(q))),
+        ("scale is 1024 bytes: with group_sizes on a GPU, the worst case needs 2048", |q| {
+            let groups = ragged(q);
+            (groups.count, groups.rows) = (2, Some(tensor(15, DType::I64, &[2])));
+        }),
+    ]);
 }
 
 #[test]
