@@ -43,6 +43,11 @@ impl Case {
         Self { label, buffers, call, audits: Vec::new(), repeatable }
     }
 
+    /// The same buffers and checks for another call.
+    pub fn calling(self, call: impl Fn(&Views, Target) -> mxcast::Result<()> + 'static) -> Self {
+        Self { call: Box::new(call), ..self }
+    }
+
     /// Adds a further check of the (expected, found) outcomes.
     pub fn audited(mut self, audit: impl Fn(&Outcome, &Outcome) -> Verdict + 'static) -> Self {
         self.audits.push(Box::new(audit));
@@ -144,6 +149,13 @@ impl Views<'_> {
     /// The tensor called `name`.
     pub fn tensor(&self, name: &str) -> Tensor<'_> {
         self.get(name).unwrap_or_else(|| panic!("the case has no {name}"))
+    }
+
+    /// Replaces the bytes of the contiguous buffer called `name`.
+    pub fn write(&self, name: &str, bytes: &[u8]) {
+        let placed = self.0.iter().find(|placed| placed.buffer.name == name).unwrap();
+        assert_eq!((bytes.len(), placed.strides), (placed.buffer.bytes.len(), None), "{name}");
+        placed.memory.write(placed.first, bytes);
     }
 }
 

@@ -18,7 +18,7 @@ use mxcast_core::layout::{ScaleLayout, TILE_BLOCKS, data_shape, scale_shape};
 use crate::{BOTH, Directions, ROWWISE, recipe};
 
 /// These tests take turns, to bound their memory.
-static TURN: Mutex<()> = Mutex::new(());
+pub static TURN: Mutex<()> = Mutex::new(());
 
 /// The first and the last blocks of a dimension.
 fn ends(len: usize) -> Vec<Range<usize>> {

@@ -19,6 +19,7 @@ mod factors;
 mod fused;
 mod groups;
 mod huge;
+mod huge_tail;
 mod linear;
 mod norm;
 mod options;
