@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs};
 
 use mxcast::{
-    Activation, DType, Dequantize, Format, Linear, Quantize, Quantized, Recipe, Stream, Tensor,
-    bf16,
+    Activation, DType, Dequantize, Format, Linear, NormKind, Quantize, Quantized, Recipe, Stream,
+    Tensor, bf16,
 };
-use mxcast_conformance::{Case, Cast, Outcome, Product, Source, Target, same_bytes};
+use mxcast_conformance::{
+    Case, Cast, Factors, Normalizer, Outcome, Placement, Product, Residual, Source, Target,
+    same_bytes,
+};
 use mxcast_core::Float::{BF16, F32};
 use mxcast_cpu::Isa;
 
@@ -102,12 +105,48 @@ fn print_large_products() {
     println!("hash <{:x}>, {} helpers", hasher.finish(), helpers());
 }
 
-#[test]
-fn the_threads_change_no_bit_of_a_product() {
-    let [one, five] = ["1", "5"].map(|threads| alone("print_large_products", threads));
+/// Checks that `test` prints the same hash with one thread as with five.
+fn assert_same_hash(test: &str) {
+    let [one, five] = ["1", "5"].map(|threads| alone(test, threads));
     assert!(one.contains("0 helpers") && five.contains("4 helpers"));
     let [one, five] = [&one, &five].map(|text| text.split(['<', '>']).nth(1).unwrap());
     assert_eq!(one, five);
+}
+
+#[test]
+fn the_threads_change_no_bit_of_a_product() {
+    assert_same_hash("print_large_products");
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn print_sums_along_rows() {
+    let residual = Residual::InPlace(Placement::Aligned);
+    let norm = Some(Normalizer { residual, ..Normalizer::new(NormKind::Layer, BF16) });
+    let factors = Some(Factors { dtype: F32, gradient: Some(F32) });
+    let (activation, backward) = (Some(Activation::Swiglu), true);
+    let sources = [
+        Source { norm, ..Source::new(250, 4400, BF16) },
+        Source { norm, ..Source::new(17, 66_000, BF16) },
+        Source { activation, backward, factors, ..Source::new(250, 4416, BF16) },
+    ];
+    let hash = |case: &Case, isa| {
+        let (outcome, mut hasher) = (case.observe(Target::Cpu(isa)).unwrap(), DefaultHasher::new());
+        case.buffers.iter().for_each(|buffer| hasher.write(&outcome[buffer.name].bytes));
+        hasher.finish()
+    };
+    let hashes = sources.map(|source| {
+        let case = Case::from(Cast::new(source, Format::Mxfp8));
+        let all: Vec<_> = Isa::available().map(|isa| hash(&case, isa)).collect();
+        assert!(all.iter().all(|&found| found == all[0]), "{all:x?}");
+        all[0]
+    });
+    println!("hash <{hashes:x?}>, {} helpers", helpers());
+}
+
+#[test]
+fn neither_threads_nor_instruction_sets_change_a_sum_along_rows() {
+    assert_same_hash("print_sums_along_rows");
 }
 
 #[test]
