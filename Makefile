@@ -130,7 +130,7 @@ test-fake-gpu: .venv/test.installed
 	for arch in 80 90 100; do \
 	    FAKE_CUDA_DEVICES=$$arch tests/fake-cuda/run cargo test --locked --workspace --test suite -- \
 	        --skip huge values:: rows:: options:: dequantize:: unquantized:: utility:: _both \
-	        fused::gelu fused::swiglu fused::epilogue linear::small_ || exit; \
+	        fused::gelu fused::swiglu fused::epilogue ::small_ || exit; \
 	done
 
 # racecheck hangs when several threads launch kernels.
