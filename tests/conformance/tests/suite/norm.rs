@@ -2,9 +2,12 @@
 
 use mxcast::Format::{self, Mxfp4, Mxfp8, Mxfp8E5m2, Nvfp4};
 use mxcast_conformance::Placement::{Aligned, Reversed, Transposed};
-use mxcast_conformance::{Cast, Chooser, Normalizer, Residual, Shape, Source, check, fill};
+use mxcast_conformance::{
+    Case, Cast, Chooser, Normalizer, Residual, Shape, Source, Target, check, fill,
+};
 use mxcast_core::Float::{self, BF16, F16, F32};
 use mxcast_core::NormKind::{Layer, Rms};
+use mxcast_core::request::Norm;
 
 use crate::unquantized::store;
 use crate::*;
@@ -139,4 +142,27 @@ tests! { small:
     small_rms_nvfp4_per_row(BF16, Nvfp4, &[RMS, ROW_SCALED, SWIZZLE]);
     small_layer_nvfp4(F16, Nvfp4, &[LAYER, BIAS, GIVEN_AMAX, UE5M3]);
     small_layer_two_copies(F32, Mxfp8, &[LAYER, BIAS, ZERO_CENTERED, COLUMNS_TOO, TRACKED_AMAX]);
+}
+
+/// Checks a norm whose request is spoilt for every target but the reference.
+fn check_spoilt(spoil: fn(&mut Norm)) {
+    let mut cast = kind(BF16, Mxfp8, &[RMS]);
+    cast.source = Source { fill: fill::NORMAL, ..cast.source.shaped((2, 1024)) };
+    check([Case::from(cast.clone()).calling(move |views, target| {
+        let mut request = cast.request(views);
+        request.norm.iter_mut().filter(|_| target != Target::Reference).for_each(spoil);
+        target.run(&request)
+    })]);
+}
+
+#[test]
+#[should_panic(expected = "statistics: 2 of 2 differ")]
+fn the_suite_sees_a_variance_that_is_off_by_one_part_in_50_000() {
+    check_spoilt(|norm| norm.eps += 2e-5);
+}
+
+#[test]
+#[should_panic(expected = "given its own statistics")]
+fn the_suite_sees_wrong_bytes_under_right_statistics() {
+    check_spoilt(|norm| norm.bias = Some(norm.weight));
 }
