@@ -147,6 +147,13 @@ inline int __any_sync(unsigned mask, int vote, SIMT_LINE) {
 }
 inline int __all_sync(unsigned mask, int vote, SIMT_LINE) { return !__any_sync(mask, !vote, line); }
 
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value, SIMT_LINE) {
+  const unsigned long long* values = simt::exchange(mask, value, line);
+  unsigned sum = 0;
+  for (int lane = 0; lane < 32; ++lane) sum += unsigned(values[lane]);
+  return sum;
+}
+
 template <class T> T __reduce_max_sync(unsigned mask, T value, SIMT_LINE) {
   const unsigned long long* values = simt::exchange(mask, value, line);
   for (int lane = 0; lane < 32; ++lane) value = max(value, T(values[lane]));

@@ -40,7 +40,14 @@ static u32 max_magnitude(u32 a, u32 b, u32 infinity) {
 
 inline void wait_for_predecessor() {}
 inline void release_successor() { simt::release_successor(); }
+// The fake devices have no clusters.
+inline void arrive_in_cluster() { __builtin_trap(); }
+inline void wait_for_cluster() { __builtin_trap(); }
+inline void store_in_cluster(float*, u32, float) { __builtin_trap(); }
 inline void prefetch(const void* address) { (void)*static_cast<const volatile u8*>(address); }
+inline void prefetch(const void* address, u32 bytes) {
+  for (u32 i = 0; i < bytes; i += 16) (void)static_cast<const volatile uint4*>(address)[i / 16].x;
+}
 inline u32 max_magnitude_bf16x2(u32 a, u32 b) { return max_magnitude(a, b, 0x7F80); }
 inline u32 max_magnitude_f16x2(u32 a, u32 b) { return max_magnitude(a, b, 0x7C00); }
 inline u32 to_bf16x2(float a, float b) { return convert<16, 7, 127, 0x7F80>(a, b); }
@@ -52,6 +59,7 @@ inline float reciprocal_approximate(float x) { return 1.0f / x; }
 
 // A GPU's arithmetic gives one NaN; a CPU's keeps the operand's sign and payload.
 inline float multiply(float a, float b) { return a * b == a * b ? a * b : from_bits(0x7FFFFFFF); }
+inline float add(float a, float b) { return multiply(a + b, 1); }
 
 inline float from_f16(u16 half) {
   u32 code = half & 0x7FFF;
@@ -108,6 +116,16 @@ template <bool IS_F16> double half_of(u32 pair, int half) {
 }
 
 // A float holds the product of two 16-bit floats, unless that is far below their subnormals.
+inline u32 add_bf16x2(u32 a, u32 b) {
+  return to_bf16x2(half_of<false>(a, 0) + half_of<false>(b, 0),
+                   half_of<false>(a, 1) + half_of<false>(b, 1));
+}
+
+inline u32 add_f16x2(u32 a, u32 b) {
+  return to_f16x2(half_of<true>(a, 0) + half_of<true>(b, 0),
+                  half_of<true>(a, 1) + half_of<true>(b, 1));
+}
+
 inline u32 multiply_bf16x2(u32 a, u32 b) {
   return to_bf16x2(half_of<false>(a, 0) * half_of<false>(b, 0),
                    half_of<false>(a, 1) * half_of<false>(b, 1));

@@ -105,6 +105,11 @@ template <bool IS_BACKWARD, Function CURVE, bool IS_GATED = false, Function GATE
 struct Activation {
   static constexpr bool GATED = IS_GATED, BACKWARD = IS_BACKWARD;
 
+  static INLINE float output(float x, float g, const ActivationParameters& parameters) {
+    float f = CURVE(x, parameters).value;
+    return GATED ? f * GATE(g, parameters).value : f;
+  }
+
   static INLINE void apply(float x, float g, float grad, const ActivationParameters& parameters,
                            float (&values)[2]) {
     Point f = CURVE(x, parameters), u = GATE(g, parameters);

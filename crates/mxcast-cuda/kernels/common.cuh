@@ -31,9 +31,8 @@ INLINE u32 lane() { return threadIdx.x % WARP; }
 INLINE u32 warp() { return threadIdx.x / WARP; }
 INLINE u32 bits(float value) { return __float_as_uint(value); }
 INLINE float from_bits(u32 value) { return __uint_as_float(value); }
-INLINE u32 round_up(u32 value, u32 multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
+INLINE u32 div_up(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
+INLINE u32 round_up(u32 value, u32 multiple) { return div_up(value, multiple) * multiple; }
 
 // 2^exponent, for exponents from -126 to 127.
 INLINE float power_of_two(int exponent) { return from_bits(u32(exponent + 127) << 23); }
@@ -48,6 +47,13 @@ template <int FIRST, int END> INLINE float max_across(float value) {
   UNROLL for (int mask = FIRST; mask < END; mask *= 2) value = fmaxf(value, exchange(value, mask));
   return value;
 }
+
+// The maximum over a warp of floats that are not negative. Those order as their bits do.
+INLINE float max_of_warp(float value) {
+  return from_bits(__reduce_max_sync(ALL_LANES, bits(value)));
+}
+
+INLINE u32 sum_of_warp(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
 
 // Whether a noop flag, which may be null, says to write nothing.
 INLINE bool is_skipped(const float* noop) { return noop && *noop == 1.0f; }

@@ -143,11 +143,15 @@ INLINE void decode_tiles(const DecodeArguments& arguments, const Transform&... h
   static_assert(C::TILE_ROWS * ACROSS == C::THREADS * C::DEPTH);
   ptx::wait_for_predecessor();
   Tile<C::TILE_ROWS, C::TILE_COLS> tile;
-  if (!tile.template locate<C::GROUPED>(arguments.extent, blockIdx.x)) return;
+  const Extent& extent = arguments.extent;
+  if (C::RAGGED ? !tile.template locate_ragged<true>(extent, blockIdx.x, C::BLOCK)
+                : !tile.template locate<C::GROUPED>(extent, blockIdx.x))
+    return;
   u32 row = tile.row + threadIdx.x / ACROSS * C::DEPTH;
   u32 col = tile.col + threadIdx.x % ACROSS * WIDTH;
   if (row >= tile.member.rows || col >= tile.member.cols) return;
-  const typename Decoder<C>::Input input(arguments.side, arguments.extent, tile.member);
+  const typename Decoder<C>::Input input(arguments.side, extent, tile.member);
+  if (C::RAGGED && input.scales.padded_lines == 0) return;
   Decoder<C>{arguments, tile.member, input, row, col}.run(hadamard...);
 }
 

@@ -21,7 +21,8 @@ struct EpilogueArguments {
   HadamardSigns signs;
   RngState rng;
   Range range;
-  u32 unused;
+  u32 in_quads;             // whether each 64 columns that a pass reads stay together in its rows
+  const float* importance;  // of each column, to the search
 };
 
 // Raises `*amax` to `value`, which is not negative. Such floats order as their bits do.
@@ -43,6 +44,7 @@ template <int WARPS> INLINE float max_of_block(float value, float (&partial)[WAR
 // The epilogue that does nothing, and the base of the others.
 template <class C> struct Discard {
   static constexpr bool ROWS = false, ACROSS = false, COLUMNS = false;
+  static constexpr int BLOCK = 32;  // of the scales, if there are any
 
   const EpilogueArguments& arguments;
   const Extent& extent;
@@ -56,6 +58,11 @@ template <class C> struct Discard {
 
   // Runs in every thread of each block that had values.
   INLINE void end() {}
+
+  // These are for scales; see quantize.cuh.
+  INLINE void hold_amax(u32) {}
+  INLINE void pad_rows(u32, u32) const {}
+  INLINE void pad_below(u32, u32, u32) const {}
 
  protected:
   // Stores each run as `finish` leaves it, into lines of `length` values.
@@ -79,9 +86,8 @@ template <class C> struct Values : Discard<C> {
   template <class ThreadTile>
   INLINE void rows(const Run<T> (&runs)[ThreadTile::DEPTH], const ThreadTile& tile) {
     this->store_values(this->arguments.rowwise.data, this->member.cols, runs, tile, [](Run<T> run) {
-      // Without an activation, no arithmetic has given each NaN the one form
-      // that backends write.
-      if constexpr (!same<typename C::Function, Identity>) return run;
+      // Arithmetic gives each NaN the one form that backends write.
+      if constexpr (!C::COPIES) return run;
       float values[RUN];
       UNROLL for (int i = 0; i < RUN; ++i) {
         values[i] = run[i] == run[i] ? run[i] : from_bits(~SIGN);

@@ -3,7 +3,8 @@
 
 #include "common.cuh"
 
-// Sizes that vary are multiples of this, and scale tensors are padded to as many lines.
+// Scale tensors are padded to this many lines. Sizes that vary are multiples of it, unless the
+// group is ragged.
 constexpr u32 GRANULE = 128;
 
 // An array of 32-bit or 64-bit integers, or null.
@@ -29,22 +30,26 @@ struct Extent {
   u32 rows;  // of each member, or of all together if only rows vary
   u32 cols;
   u32 tiles_across;  // a member's, unless columns vary
+  u32 ragged;
+  u32 row_mask, col_mask;  // the bits that are zero in sizes that vary
+  u32 padded_rows;         // if only rows vary, the most that they add up to with their padding
 
   // One member's size. Nobody has checked it, so one that breaks the rules reads as zero.
-  static INLINE u32 size(const Integers& sizes, u32 index, u32 uniform) {
+  static INLINE u32 size(const Integers& sizes, u32 index, u32 mask, u32 uniform) {
     if (!sizes.data) return uniform;
     u64 size = sizes[index];
-    return size % GRANULE == 0 && size < SIGN ? u32(size) : 0;
+    return (size & mask) == 0 && size < SIGN ? u32(size) : 0;
   }
 
-  INLINE u32 rows_of(u32 index) const { return size(row_sizes, index, rows); }
-  INLINE u32 cols_of(u32 index) const { return size(col_sizes, index, cols); }
+  INLINE u32 rows_of(u32 index) const { return size(row_sizes, index, row_mask, rows); }
+  INLINE u32 cols_of(u32 index) const { return size(col_sizes, index, col_mask, cols); }
 };
 
 // One matrix of a group, and what the members before it add up to.
 struct Member {
   u32 index, rows, cols;
   u64 first_row, first_padded_row, first_element;
+  u32 first_scale_tile[2];  // of each direction; only `find` counts them
 
   // The only member.
   static INLINE Member lone(const Extent& extent) { return {0, extent.rows, extent.cols, 0, 0, 0}; }
@@ -60,6 +65,66 @@ struct Member {
   INLINE u64 line_index(Direction direction, u32 line) const {
     return (direction == Direction::Rowwise ? first_row : u64(index) * cols) + line;
   }
+
+  // The tiles of 128 lines by 4 blocks that hold its scales.
+  INLINE u32 scale_tiles(Direction direction, u32 block) const {
+    return div_up(lines(direction), GRANULE) * div_up(length(direction), 4 * block);
+  }
+
+  // Becomes the member that holds unit `target`, where each has `units_of(member)` and its sizes
+  // can be any, and leaves in `target` the unit's number within it. False if no member that fits
+  // holds it. Every lane must call this. Sums can wrap, so it is their results that are checked.
+  template <bool COLS_CAN_VARY, class Units>
+  INLINE bool find(const Extent& extent, u32 block, u32& target, Units units_of) {
+    u32 rows_before = 0, bands_before = 0, tiles_before[2] = {}, owner = WARP, first = 0;
+    u64 elements_before = 0;
+    ROLLED for (; owner == WARP; first += WARP) {
+      if (first >= extent.count) return false;
+      Member mine = {first + lane(), 0, extent.cols};
+      if (mine.index < extent.count) {
+        mine.rows = extent.rows_of(mine.index);
+        if (COLS_CAN_VARY) mine.cols = extent.cols_of(mine.index);
+      }
+      u32 units = units_of(mine), passed = sum_of_warp(units);
+      if (target < passed) {
+        u32 end = units;
+        UNROLL for (int step = 1; step < WARP; step *= 2) {
+          u32 below = __shfl_up_sync(ALL_LANES, end, step);
+          if (lane() >= step) end += below;
+        }
+        owner = __ffs(__ballot_sync(ALL_LANES, target < end)) - 1;
+        passed = __shfl_sync(ALL_LANES, end - units, owner);
+        index = first + owner, rows = __shfl_sync(ALL_LANES, mine.rows, owner);
+        cols = COLS_CAN_VARY ? __shfl_sync(ALL_LANES, mine.cols, owner) : extent.cols;
+      }
+      target -= passed;
+      if (lane() >= owner) continue;
+      rows_before += mine.rows, bands_before += div_up(mine.rows, GRANULE);
+      elements_before += u64(mine.rows) * mine.cols;
+      UNROLL for (int i = 0; i < 2; ++i) tiles_before[i] += mine.scale_tiles(Direction(i), block);
+    }
+    first_row = sum_of_warp(rows_before);
+    first_padded_row = u64(sum_of_warp(bands_before)) * GRANULE;
+    UNROLL for (int i = 0; i < 2; ++i) first_scale_tile[i] = sum_of_warp(tiles_before[i]);
+    if (target >= units_of(*this)) return false;
+    if (COLS_CAN_VARY && extent.col_sizes.data) {
+      first_element = elements_before;
+      UNROLL for (int mask = 1; mask < WARP; mask *= 2) first_element +=
+          exchange(first_element, mask);
+      return first_element <= extent.capacity &&
+             u64(rows) * cols <= extent.capacity - first_element;
+    }
+    first_element = first_row * cols;
+    return first_row + rows <= extent.rows && first_padded_row + rows <= extent.padded_rows;
+  }
+
+  // Becomes member `number` of a group whose members all have one shape.
+  INLINE void take_uniform(const Extent& extent, u32 number) {
+    index = number;
+    first_row = u64(number) * extent.rows;
+    first_padded_row = u64(number) * round_up(extent.rows, GRANULE);
+    first_element = first_row * extent.cols;
+  }
 };
 
 // Tiles cover each member's padding too. They are numbered member by member, and then column by
@@ -72,6 +137,19 @@ template <u32 ROWS, u32 COLS, u32 BAND = 1> struct Tile {
   // capacity. Every lane must call this.
   template <bool GROUPED> INLINE bool locate(const Extent& extent, u32 number) {
     return enter<GROUPED>(extent, number) && narrow<GROUPED>(extent);
+  }
+
+  // The same in a ragged group whose scales have blocks of `block`. There, only the tiles that have
+  // some of a member's rows are numbered.
+  template <bool COLS_CAN_VARY>
+  INLINE bool locate_ragged(const Extent& extent, u32 number, u32 block) {
+    auto across = [&](const Member& of) {
+      return COLS_CAN_VARY ? div_up(of.cols, COLS) : extent.tiles_across;
+    };
+    auto tiles = [&](const Member& of) { return div_up(of.rows, ROWS) * across(of); };
+    if (!member.template find<COLS_CAN_VARY>(extent, block, number, tiles)) return false;
+    row = number / across(member) * ROWS, col = number % across(member) * COLS;
+    return true;
   }
 
   // The first half of `locate`, which is enough to read the input. Members that differ only in
@@ -95,12 +173,8 @@ template <u32 ROWS, u32 COLS, u32 BAND = 1> struct Tile {
       number -= first * PER_SQUARE;
       across = member.cols / COLS;
     } else if (GROUPED && !extent.row_sizes.data) {
-      u32 padded_rows = round_up(extent.rows, GRANULE),
-          tiles = max(padded_rows / ROWS * across, 1u);
-      member.index = number / tiles;
-      member.first_row = u64(member.index) * extent.rows;
-      member.first_padded_row = u64(member.index) * padded_rows;
-      member.first_element = member.first_row * extent.cols;
+      u32 tiles = max(round_up(extent.rows, GRANULE) / ROWS * across, 1u);
+      member.take_uniform(extent, number / tiles);
       number %= tiles;
     }
     row = (number / BAND / across * BAND + number % BAND) * ROWS;

@@ -1,6 +1,7 @@
 // A pass reads its input once, and feeds the values to an epilogue, an amax and column sums.
 //
-// There are two ways to walk the matrix. C names the stages and the launch shape.
+// Two ways to walk the matrix are here, and a third is in whole_rows.cuh. C names the stages and
+// the launch shape.
 #pragma once
 
 #include "quantize.cuh"
@@ -13,10 +14,12 @@ struct PassArguments {
   float* amax[2];
   float* partial_sums;
   const float* noop;
-  Raster raster;  // of walk_rows, in runs, padding included
+  Raster raster;  // of walk_rows, in runs, padding included; or the threads of each whole row
+  u32 cluster;    // the thread blocks that find a matrix's amax together
+  u32 span;       // the columns that a walk of whole rows covers, padding included
 };
 
-// What both walks do before they touch memory. False if the noop flag says to stop.
+// What every walk does before they touch memory. False if the noop flag says to stop.
 template <class Epilogue> INLINE bool begin_pass(const PassArguments& arguments) {
   ptx::wait_for_predecessor();
   if (is_skipped(arguments.noop)) return false;
@@ -45,6 +48,38 @@ INLINE void raise_amax(const PassArguments& arguments, const Member& member, flo
   }
 }
 
+// The amax of a whole small matrix, in every thread. Waiting for other thread blocks would take
+// longer than this: each cluster reads it all, mostly from the L2.
+template <class C>
+INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& source) {
+  constexpr u32 WARPS = C::THREADS / WARP, DEPTH = C::BATCH, MOST_BLOCKS = 8;
+  __shared__ float partial[MOST_BLOCKS * WARPS];
+  const u32 blocks = arguments.cluster, rank = blockIdx.x & (blocks - 1);
+  // A block's shared memory exists once it has started.
+  if (blocks > 1) ptx::arrive_in_cluster();
+  float amax = 0;
+  ROLLED for (u32 thread = rank * C::THREADS + threadIdx.x;; thread += blocks * C::THREADS) {
+    Place place = arguments.raster.place(thread);
+    if (place.row * DEPTH >= source.member.rows) break;
+    Run<typename C::Value> runs[Source<C>::PARTS][DEPTH];
+    float unused_sums[Source<C>::PARTS][RUN] = {};
+    source.template read<ThreadTile<DEPTH>>(place.row * DEPTH, place.col * RUN, runs, unused_sums);
+    amax = fmaxf(amax, amax_of(runs));
+  }
+  amax = max_of_warp(amax);
+  float* slot = &partial[rank * WARPS + warp()];
+  if (blocks > 1) {
+    ptx::wait_for_cluster();
+    if (lane() < blocks) ptx::store_in_cluster(slot, lane(), amax);
+    ptx::arrive_in_cluster(), ptx::wait_for_cluster();
+  } else {
+    if (lane() == 0) *slot = amax;
+    __syncthreads();
+  }
+  for (u32 i = lane(); i < blocks * WARPS; i += WARP) amax = fmaxf(amax, partial[i]);
+  return max_of_warp(amax);
+}
+
 // For stages that never look across rows. Threads take thread tiles in the order of memory.
 template <class C, class Epilogue> INLINE void walk_rows(const PassArguments& arguments) {
   const Member member = Member::lone(arguments.extent);
@@ -67,6 +102,16 @@ template <class C, class Epilogue> INLINE void walk_rows(const PassArguments& ar
 
   if constexpr (Epilogue::ROWS) {
     Epilogue epilogue(arguments.epilogue, arguments.extent, member);
+    if constexpr (C::FINDS_AMAX) {
+      // A cluster that has nothing but padding needs none.
+      u32 first_thread = (blockIdx.x & -arguments.cluster) * C::THREADS;
+      if (arguments.raster.place(first_thread).row * DEPTH < member.rows) {
+        float amax = amax_of_matrix(arguments, source);
+        epilogue.hold_found_amax(amax);
+        if (blockIdx.x + threadIdx.x == 0)
+          *const_cast<float*>(arguments.epilogue.rowwise.amax) = amax;
+      }
+    }
     UNROLL for (int part = 0; part < PARTS; ++part) {
       epilogue.rows(runs[part], source.template rows_at<ThreadTile>(part, row, col));
     }
@@ -147,17 +192,23 @@ template <class C, class Epilogue> INLINE void walk_tiles(const PassArguments& a
   typename TileWalk<C>::Tile tile;
   const Source<C> source{arguments.source, arguments.extent, tile.member};
   const TileWalk<C> walk{tile, source};
-  auto enter = [&] { return tile.template enter<C::GROUPED>(arguments.extent, block_number<C>()); };
+  auto enter = [&] {
+    if constexpr (C::RAGGED)
+      return tile.template locate_ragged<false>(arguments.extent, block_number<C>(),
+                                                Epilogue::BLOCK);
+    else return tile.template enter<C::GROUPED>(arguments.extent, block_number<C>());
+  };
 
-  // Where columns vary, finding the tile reads the sizes, and has to wait.
-  bool waits = C::GROUPED && arguments.extent.col_sizes.data, found = !waits && enter();
+  // Where columns vary or the group is ragged, finding the tile reads the sizes, and has to wait.
+  bool waits = C::RAGGED || C::GROUPED && arguments.extent.col_sizes.data,
+       found = !waits && enter();
   if (found) walk.prefetch();
   if (!begin_pass<Epilogue>(arguments) || !(waits ? enter() : found)) return;
 
   Run<typename C::Value> runs[PARTS][C::DEPTH];
   float sums[PARTS][RUN] = {};
   walk.read(runs, sums);
-  if (!tile.template narrow<C::GROUPED>(arguments.extent)) return;
+  if (!tile.template narrow < C::GROUPED && !C::RAGGED > (arguments.extent)) return;
   if constexpr (C::DBIAS) {
     UNROLL for (int part = 0; part < PARTS; ++part) {
       walk.write_sums(part, sums[part], arguments.partial_sums);
@@ -168,5 +219,7 @@ template <class C, class Epilogue> INLINE void walk_tiles(const PassArguments& a
   Epilogue epilogue(arguments.epilogue, arguments.extent, tile.member);
   UNROLL for (int part = 0; part < PARTS; ++part) walk.feed(epilogue, part, runs[part]);
   epilogue.end();
+  if (C::RAGGED && tile.row + C::TILE_ROWS >= tile.member.rows)
+    epilogue.pad_below(tile.row + C::TILE_ROWS, tile.col * PARTS, C::TILE_COLS * PARTS);
   if constexpr (C::AMAX) raise_amax<C>(arguments, tile.member, amax);
 }

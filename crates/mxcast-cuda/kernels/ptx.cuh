@@ -28,6 +28,35 @@ INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// The same for any multiple of 16 bytes, which start on 16, in one instruction. It needs sm_90.
+INLINE void prefetch(const void* address, u32 bytes) {
+#if ARCH >= 90
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+// The two halves of a barrier for the whole cluster. Clusters need sm_90.
+INLINE void arrive_in_cluster() {
+#if ARCH >= 90
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
+#endif
+}
+
+INLINE void wait_for_cluster() {
+#if ARCH >= 90
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// Stores to a variable in the shared memory of the cluster's thread block `rank`.
+INLINE void store_in_cluster(float* variable, u32 rank, float value) {
+#if ARCH >= 90
+  u32 address = u32(__cvta_generic_to_shared(variable));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+#endif
+}
+
 // The larger magnitude in each half, skipping NaN. The signs of the result have no meaning.
 #if ARCH >= 86
 #define MAX_MAGNITUDE(type) asm("max.xorsign.abs." type " %0, %0, %1;" : "+r"(a) : "r"(b))
@@ -83,6 +112,7 @@ INLINE float from_f16(u16 half) {
 
 // A product whose NaN, as from all arithmetic here, is 0x7FFFFFFF. Callers rely on its sign.
 INLINE float multiply(float a, float b) { return __fmul_rn(a, b); }
+INLINE float add(float a, float b) { return __fadd_rn(a, b); }
 
 // a * b + c, limited to the range from 0 to 1. NaN gives 0.
 INLINE float fma_saturated(float a, float b, float c) {
@@ -130,7 +160,17 @@ INLINE u32 half_twice(u32 pair, int half) {
   return pair;
 }
 
-// These two keep subnormals.
+// These four keep subnormals.
+INLINE u32 add_bf16x2(u32 a, u32 b) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3F803F80), "r"(b));
+  return a;
+}
+
+INLINE u32 add_f16x2(u32 a, u32 b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 INLINE u32 multiply_bf16x2(u32 a, u32 b) {
 #if ARCH >= 90
   asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));

@@ -2,21 +2,22 @@
 #pragma once
 
 #include "epilogue.cuh"
+#include "search.cuh"
 
-// S is the scheme. Rows, and the columns of the FP4 formats, go through `cast`. Columnwise FP8 is
-// stored untransposed, so it is cast from the thread tiles of rows, which stay in their registers.
+// S is the scheme. Rows, and columns that are stored transposed, go through `cast`. Other columns,
+// which are FP8, are cast from the thread tiles of rows, which stay in their registers.
 template <class C, class S> struct Quantize : Discard<C> {
   using Element = typename S::Element;
   using ScaleType = typename S::ScaleType;
   using T = typename C::Value;
-  static constexpr int DEPTH = C::DEPTH;
+  static constexpr int DEPTH = C::DEPTH, BLOCK = S::BLOCK;
   template <Direction DIRECTION> using Output = MemberSide<S, DIRECTION, C::GROUPED>;
 
   // Both copies of 2D MXFP8 have the same elements, so `across` makes both.
-  static constexpr bool FP8 = Element::BITS == 8, SQUARES = FP8 && S::BLOCK_2D;
+  static constexpr bool SQUARES = !S::TRANSPOSES && S::BLOCK_2D;
   static constexpr bool ROWS = S::ROWWISE && !SQUARES;
-  static constexpr bool ACROSS = S::COLUMNWISE && FP8 || SQUARES;
-  static constexpr bool COLUMNS = S::COLUMNWISE && !FP8;
+  static constexpr bool ACROSS = S::COLUMNWISE && !S::TRANSPOSES || SQUARES;
+  static constexpr bool COLUMNS = S::COLUMNWISE && S::TRANSPOSES;
 
   INLINE Quantize(const EpilogueArguments& arguments, const Extent& extent, const Member& member)
       : Discard<C>(arguments, extent, member), philox(arguments.rng) {}
@@ -24,10 +25,35 @@ template <class C, class S> struct Quantize : Discard<C> {
   static INLINE void begin(const EpilogueArguments& arguments, const Extent& extent) {
     auto record = [&](const Side& side) {
       if (!side.record) return;
-      for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += C::THREADS)
-        side.record[i] = side.amax_at(i);
+      for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += blockDim.x)
+        side.record[i] =
+            TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
     };
     if constexpr (!MX) record(arguments.rowwise), record(arguments.columnwise);
+  }
+
+  // With C::HOLDS_AMAX a thread has one amax, which it gets from one of these two before any cast.
+  INLINE void hold_amax(u32 line) {
+    if constexpr (!MX) held = tensor_scale(rowwise().amax(line), this->arguments.rowwise);
+  }
+
+  INLINE void hold_found_amax(float amax) { held = {amax, false, this->arguments.range}; }
+
+  // Zeroes the scales of the rows that pad the member, as one of `threads`.
+  INLINE void pad_rows(u32 thread, u32 threads) const {
+    rowwise().scales.zero_from(Output<Direction::Rowwise>::ORDER, this->member.rows, thread,
+                               threads);
+  }
+
+  // Zeroes the padding from `row` down, in `cols` columns from `col` on, as a whole thread block.
+  INLINE void pad_below(u32 row, u32 col, u32 cols) const {
+    u32 rows = round_up(this->member.rows, GRANULE) - row;
+    Output<Direction::Columnwise> columnwise(this->arguments.columnwise, this->extent,
+                                             this->member);
+    ROLLED for (u32 i = threadIdx.x; i < rows * cols / BLOCK; i += C::THREADS) {
+      if (S::ROWWISE) rowwise().set_scale(row + i * BLOCK / cols, col + i * BLOCK % cols, 0);
+      if (S::COLUMNWISE) columnwise.set_scale(col + i % cols, row + i / cols * BLOCK, 0);
+    }
   }
 
   template <class ThreadTile>
@@ -75,11 +101,10 @@ template <class C, class S> struct Quantize : Discard<C> {
     encode(runs, [&](int, int i) { return multipliers[SQUARES ? 0 : i]; }, words);
     if constexpr (S::COLUMNWISE) output.set_data(tile, words);
     if constexpr (S::ROWWISE && SQUARES) {
-      Output<Direction::Rowwise> rowwise(this->arguments.rowwise, this->extent, this->member);
       u32 codes[DEPTH];
       UNROLL for (u32& code : codes) code = 254 - (bits(multipliers[0]) >> 23);
-      set_scales(rowwise, tile, codes);
-      rowwise.set_data(tile, words);
+      set_scales(rowwise(), tile, codes);
+      rowwise().set_data(tile, words);
     }
   }
 
@@ -89,6 +114,11 @@ template <class C, class S> struct Quantize : Discard<C> {
   static constexpr int BLOCK_LANES = S::BLOCK / RUN, WORDS = RUN / Element::PER_WORD;
 
   Philox philox;
+  TensorScale<ScaleType> held = {1, false, {1}};
+
+  INLINE Output<Direction::Rowwise> rowwise() const {
+    return {this->arguments.rowwise, this->extent, this->member};
+  }
 
   // The lanes that lie along a line, which only 2D blocks need to know.
   template <Direction DIRECTION> static constexpr INLINE int lanes_along() {
@@ -106,10 +136,16 @@ template <class C, class S> struct Quantize : Discard<C> {
     u32 codes[N];
     float multipliers[N];
     auto tensor = tensor_scale(output, tile.line);
+    constexpr bool WEIGHTED = S::IMPORTANCE && DIRECTION == Direction::Rowwise;
+    Run<F32> weights;
+    if constexpr (WEIGHTED) {
+      auto* from = reinterpret_cast<const u8*>(this->arguments.importance + tile.position);
+      load<false, RUN>(weights.word, from, tile.position, tile.values_left);
+    }
     UNROLL for (int first = 0; first < N; first += SHARING) {
       if (S::ROW_SCALED && first > 0) tensor = tensor_scale(output, tile.line_of(first));
-      Scale scale = choose<lanes_along<DIRECTION>()>(
-          reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]), tensor);
+      Scale scale = choose<lanes_along<DIRECTION>(), WEIGHTED>(
+          reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]), tensor, weights);
       UNROLL for (int k = first; k < first + SHARING; ++k) {
         codes[k] = scale.code, multipliers[k] = scale.multiplier;
       }
@@ -124,13 +160,13 @@ template <class C, class S> struct Quantize : Discard<C> {
   template <Direction DIRECTION, class ThreadTile>
   INLINE void set_scales(const MemberSide<S, DIRECTION, C::GROUPED>& output, const ThreadTile& tile,
                          const u32 (&codes)[ThreadTile::DEPTH]) const {
-    // The second half of a gated backward pass starts wherever the first ends.
     bool halves = C::Function::GATED && C::Function::BACKWARD && DIRECTION == Direction::Rowwise;
-    output.set_scales(tile, codes, !halves || this->member.cols / 2 % (4 * RUN) == 0);
+    output.set_scales(tile, codes, !halves || this->arguments.in_quads);
   }
 
-  template <int LANES, int N>
-  INLINE Scale choose(const Run<T> (&runs)[N], const TensorScale<ScaleType>& tensor) const {
+  template <int LANES, bool WEIGHTED, int N>
+  INLINE Scale choose(const Run<T> (&runs)[N], const TensorScale<ScaleType>& tensor,
+                      const Run<F32>& weights) const {
     float amax = runs[0].amax();
     UNROLL for (int k = 1; k < N; ++k) amax = fmaxf(amax, runs[k].amax());
     amax = max_across<1, BLOCK_LANES>(amax);
@@ -138,10 +174,14 @@ template <class C, class S> struct Quantize : Discard<C> {
       static_assert(S::BLOCK / N * LANES <= WARP, "a warp must hold whole 2D blocks");
       amax = max_across<LANES, S::BLOCK / N * LANES>(amax);
     }
-    if constexpr (MX) {
-      return mx_scale<Element, S::ROUNDING>(amax);
-    } else if constexpr (S::METRIC == ErrorMetric::None) {
-      return tensor.block(amax);
+    if constexpr (S::METRIC == ErrorMetric::None) {
+      Scale usual;
+      if constexpr (MX) usual = mx_scale<Element, S::ROUNDING>(amax);
+      else usual = tensor.block(amax);
+      if constexpr (!S::SEARCH) return usual;
+      else
+        return Search<S, WEIGHTED>{tensor, this->arguments.range, weights}.best(runs[0], amax,
+                                                                                usual);
     } else {
       Scale six = tensor.candidate(amax, 1), four = tensor.candidate(amax, 1.5f);
       return error<LANES>(runs, four, tensor) < error<LANES>(runs, six, tensor) ? four : six;
@@ -150,7 +190,12 @@ template <class C, class S> struct Quantize : Discard<C> {
 
   // The MX formats have none, and never look at this one.
   template <class To> INLINE TensorScale<ScaleType> tensor_scale(const To& output, u32 line) const {
-    return {MX ? 1 : output.amax(line), this->arguments.range};
+    if constexpr (MX || C::HOLDS_AMAX) return held;
+    else return tensor_scale(output.amax(line), output.side);
+  }
+
+  INLINE TensorScale<ScaleType> tensor_scale(float given, const Side& side) const {
+    return {given, !S::ROW_SCALED && side.is_gain, this->arguments.range};
   }
 
   // The 16 lines of a 2D block add up as a tree: those 8 apart, then 4, 2 and 1.

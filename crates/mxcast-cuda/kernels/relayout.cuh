@@ -71,8 +71,9 @@ INLINE void relayout(const RelayoutArguments& arguments) {
   if (number >= arguments.tiles) return;
   const Extent& extent = arguments.extent;
   Tile<GRANULE, GRANULE> tile;
-  bool found =
-      arguments.grouped ? tile.locate<true>(extent, number) : tile.locate<false>(extent, number);
+  bool found = extent.ragged       ? tile.locate_ragged<true>(extent, number, arguments.block)
+               : arguments.grouped ? tile.locate<true>(extent, number)
+                                   : tile.locate<false>(extent, number);
   if (!found) return;
   Direction direction = arguments.columnwise ? Direction::Columnwise : Direction::Rowwise;
   auto of_member = [&](const Scales& scales, Order order) {
@@ -81,6 +82,7 @@ INLINE void relayout(const RelayoutArguments& arguments) {
   };
   Scales from = of_member(arguments.from, arguments.from_order);
   Scales to = of_member(arguments.to, arguments.to_order);
+  if (from.padded_lines == 0) return;
 
   u32 line =
       (arguments.columnwise ? tile.col : tile.row) + (by_warp ? lane() : threadIdx.x / TILES);

@@ -10,6 +10,7 @@ constexpr int RUN = 16;
 struct F32 {
   using Wide = F32;
   static constexpr int BYTES = 4, PER_WORD = 1;
+  static INLINE u32 add(u32 a, u32 b) { return bits(ptx::add(from_bits(a), from_bits(b))); }
   static INLINE float get(u32 word, int) { return from_bits(word); }
   static INLINE u32 pack(const float* values) { return bits(values[0]); }
   static INLINE u32 max_magnitude(u32 a, u32 b) {
@@ -20,6 +21,7 @@ struct F32 {
 struct F16 {
   using Wide = struct BF16;
   static constexpr int BYTES = 2, PER_WORD = 2, FRACTION_BITS = 10, EXPONENT_BIAS = 15;
+  static INLINE u32 add(u32 a, u32 b) { return ptx::add_f16x2(a, b); }
   static INLINE u32 multiply(u32 a, u32 b) { return ptx::multiply_f16x2(a, b); }
   static INLINE float get(u32 word, int half) { return ptx::from_f16(u16(word >> 16 * half)); }
   static INLINE u32 pack(const float* values) { return ptx::to_f16x2(values[0], values[1]); }
@@ -29,12 +31,33 @@ struct F16 {
 struct BF16 {
   using Wide = BF16;
   static constexpr int BYTES = 2, PER_WORD = 2, FRACTION_BITS = 7, EXPONENT_BIAS = 127;
+  static INLINE u32 add(u32 a, u32 b) { return ptx::add_bf16x2(a, b); }
   static INLINE u32 multiply(u32 a, u32 b) { return ptx::multiply_bf16x2(a, b); }
   static INLINE float get(u32 word, int half) {
     return from_bits(half ? word & 0xFFFF0000 : word << 16);
   }
   static INLINE u32 pack(const float* values) { return ptx::to_bf16x2(values[0], values[1]); }
   static INLINE u32 max_magnitude(u32 a, u32 b) { return ptx::max_magnitude_bf16x2(a, b); }
+};
+
+// An aligned array whose type is known only at run time.
+struct Floats {
+  enum Type : u64 { Single, Half, Brain };  // F32, F16 and BF16
+
+  u8* data;
+  Type type;
+
+  INLINE float operator[](u64 i) const {
+    if (type == Single) return reinterpret_cast<float*>(data)[i];
+    u32 half = reinterpret_cast<u16*>(data)[i];
+    return type == Half ? F16::get(half, 0) : BF16::get(half, 0);
+  }
+
+  INLINE void set(u64 i, float value) const {
+    float pair[2] = {value, 0};
+    if (type == Single) reinterpret_cast<float*>(data)[i] = value;
+    else reinterpret_cast<u16*>(data)[i] = u16(type == Half ? F16::pack(pair) : BF16::pack(pair));
+  }
 };
 
 template <class T, int LENGTH = RUN> struct Run {

@@ -11,6 +11,8 @@ struct Scale {
   float multiplier;  // what elements are multiplied by before they are encoded
 };
 
+INLINE Scale mx_scale_of_code(u32 code) { return {code, E8M0::decode_finite(254 - code)}; }
+
 template <class Element, ScaleRounding ROUNDING> INLINE Scale mx_scale(float amax) {
   u32 code;
   if constexpr (ROUNDING == ScaleRounding::Up) {
@@ -19,7 +21,7 @@ template <class Element, ScaleRounding ROUNDING> INLINE Scale mx_scale(float ama
     u32 half_step = ROUNDING == ScaleRounding::Even ? 1 << (22 - Element::FRACTION_BITS) : 0;
     code = max(int((bits(amax) + half_step) >> 23) - Element::LARGEST_EXPONENT, 0);
   }
-  return {code, E8M0::decode_finite(254 - code)};
+  return mx_scale_of_code(code);
 }
 
 // What NVFP4 maps the amax to, and its reciprocal as a sum of two floats.
@@ -31,14 +33,17 @@ struct Range {
 template <class ScaleType> struct TensorScale {
   float amax, gain, inverse_gain;
 
-  INLINE TensorScale(float amax, const Range& range) : amax(amax) {
-    gain = fminf(range.value / amax, FLOAT_MAX);
+  // From either the amax or the gain.
+  INLINE TensorScale(float given, bool is_gain, const Range& range) {
+    float other = range.value / given;
+    amax = is_gain ? other : given, gain = fminf(is_gain ? given : other, FLOAT_MAX);
     if (amax == 0 || gain == 0) gain = 1;
     inverse_gain = 1 / gain;
   }
 
-  INLINE Scale nearest(float ideal) const {
-    u32 code = ScaleType::encode(ideal);
+  INLINE Scale nearest(float ideal) const { return of_code(ScaleType::encode(ideal)); }
+
+  INLINE Scale of_code(u32 code) const {
     return {code, fminf(1 / (ScaleType::get(code, 0) * inverse_gain), FLOAT_MAX)};
   }
 

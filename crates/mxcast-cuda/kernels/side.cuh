@@ -11,16 +11,20 @@ struct Scales {
   u8* data;
   u32 stride;  // of the compact orders
   u32 padded_lines, padded_blocks;
-  u32 unused;
+  u32 tiles;  // the room in a ragged group's tensor
 
-  // Each member of a group has the standard padding of its own shape.
+  // Each member of a group has the standard padding of its own shape. If they lie beyond the
+  // tensor, it has no lines.
   INLINE Scales of_member(const Extent& extent, const Member& member, Direction direction,
                           u32 block, Order order) const {
     auto blocks_in = [&](u32 length) { return round_up(length, 4 * block) / block; };
     u32 lines = round_up(member.lines(direction), GRANULE),
         blocks = blocks_in(member.length(direction));
     u64 first = u64(member.index) * lines * blocks;
-    if (extent.col_sizes.data) {
+    if (extent.ragged) {
+      first = u64(member.first_scale_tile[direction == Direction::Columnwise]) * 512;
+      if (first + u64(lines) * blocks > u64(tiles) * 512) lines = 0;
+    } else if (extent.col_sizes.data) {
       first = member.first_element / block;
     } else if (extent.row_sizes.data) {
       first = direction == Direction::Rowwise ? member.first_row * blocks
@@ -41,6 +45,27 @@ struct Scales {
     return data[u64(line / 128 * 128) * padded_blocks + u64(block / 4) * 512 + within];
   }
 
+  // Zeroes the lines from `line` on, which are fewer than 128, as one of `threads`. The order must
+  // not be BlockMajor.
+  INLINE void zero_from(Order order, u32 line, u32 thread, u32 threads) const {
+    if (line >= padded_lines) return;
+    const u32 zeros[4] = {};
+    if (order == Order::Swizzled) {
+      // Each 16 bytes hold four lines that are 32 apart.
+      u8* band = &at(order, line / 128 * 128, 0);
+      ROLLED for (u32 i = thread; i < padded_blocks / 4 * 32; i += threads) {
+        u32 kept = (line % 128 + 31 - i % 32) / 32 * 4;
+        store(band + 16 * u64(i) + kept, zeros, 16 - kept);
+      }
+    } else {
+      u32 pieces = div_up(padded_blocks, 16);
+      ROLLED for (u32 i = thread; i < (padded_lines - line) * pieces; i += threads) {
+        u32 block = i % pieces * 16;
+        store(&at(order, line + i / pieces, block), zeros, min(padded_blocks - block, 16u));
+      }
+    }
+  }
+
   // From a line's first scale to that of `block`, unless the order is BlockMajor.
   static INLINE u64 block_offset(Order order, u32 block) {
     return order == Order::Swizzled ? u64(block / 4) * 512 + block % 4 : block;
@@ -53,17 +78,17 @@ struct Side {
   const float* amax;  // null: `amax_value` serves everything
   float* record;      // if not null, receives each member's amax
   float amax_value;
-  u32 unused;
+  u32 is_gain;  // whether those are gains instead
 
   INLINE float amax_at(u64 index) const { return amax ? amax[index] : amax_value; }
 };
 
-// A Side, narrowed to one member. F describes the format: Element, BLOCK, SWIZZLE and ROW_SCALED.
+// A Side, narrowed to one member. F describes the format: Element, BLOCK, SWIZZLE, ROW_SCALED
+// and TRANSPOSES, which says whether columnwise data is stored transposed.
 template <class F, Direction DIRECTION, bool GROUPED> struct MemberSide {
   using Element = typename F::Element;
   static constexpr bool COLUMNS = DIRECTION == Direction::Columnwise;
-  // FP4 is packed along the block, so its columnwise data is stored transposed.
-  static constexpr bool TRANSPOSED = COLUMNS && Element::BITS == 4;
+  static constexpr bool TRANSPOSED = COLUMNS && F::TRANSPOSES;
   static constexpr Order ORDER = F::SWIZZLE               ? Order::Swizzled
                                  : COLUMNS && !TRANSPOSED ? Order::BlockMajor
                                                           : Order::LineMajor;

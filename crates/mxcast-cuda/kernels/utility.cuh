@@ -12,10 +12,9 @@ constexpr u32 SUMS_IN_FLIGHT = 16;
 struct SumBiasArguments {
   Extent extent;  // its tiles are THREADS / slices columns of one member
   const float* partial_sums;
-  u8* output;
+  Floats output;
   u32 chunk_rows;
-  u16 slices;  // a power of two
-  u16 dtype;   // F32, F16, BF16
+  u32 slices;  // a power of two
 };
 
 // A column's partial sums are dealt out to `slices` threads, and the first of them adds theirs.
@@ -28,9 +27,9 @@ INLINE void sum_bias(const SumBiasArguments& arguments) {
   u64 rows = extent.rows_of(index), first_row = u64(index) * round_up(extent.rows, GRANULE);
   if (extent.row_sizes.data) {
     first_row = 0;
-    for (u32 i = lane(); i < index; i += WARP) first_row += extent.rows_of(i);
+    for (u32 i = lane(); i < index; i += WARP) first_row += round_up(extent.rows_of(i), GRANULE);
     UNROLL for (int mask = 1; mask < WARP; mask *= 2) first_row += exchange(first_row, mask);
-    if (first_row + rows > extent.rows) rows = 0;
+    if (first_row + rows > extent.padded_rows) rows = 0;
   }
   const float* first =
       arguments.partial_sums + first_row / arguments.chunk_rows * extent.cols + col;
@@ -52,12 +51,7 @@ INLINE void sum_bias(const SumBiasArguments& arguments) {
   __syncthreads();
   if (slice > 0 || col >= extent.cols) return;
   for (u32 i = 1; i < slices; ++i) sum += partial[i * width + threadIdx.x];
-  float pair[2] = {float(sum), 0};
-  u64 at = u64(index) * extent.cols + col;
-  if (arguments.dtype == 0) reinterpret_cast<float*>(arguments.output)[at] = pair[0];
-  else
-    reinterpret_cast<u16*>(arguments.output)[at] =
-        u16(arguments.dtype == 1 ? F16::pack(pair) : BF16::pack(pair));
+  arguments.output.set(u64(index) * extent.cols + col, float(sum));
 }
 
 struct ClearArguments {
@@ -93,13 +87,20 @@ INLINE void upload(const UploadArguments& arguments) {
 
 struct OffsetsArguments {
   Integers sizes, factors, output;
-  u64 count, stride, leading_zero;
+  u64 count, stride, leading_zero, inverse;
 };
 
-// One warp scans the sizes. Sums wrap.
+// One warp scans the sizes, or takes the differences of sums. Both wrap.
 INLINE void offsets(const OffsetsArguments& arguments) {
   ptx::wait_for_predecessor();
   if (warp() > 0) return;
+  if (arguments.inverse) {
+    for (u64 i = lane(); i < arguments.count; i += WARP) {
+      u64 difference = u64(arguments.sizes[i + 1]) - u64(arguments.sizes[i]);
+      arguments.output.set(i, i64(difference) / i64(arguments.stride));
+    }
+    return;
+  }
   if (arguments.leading_zero && lane() == 0) arguments.output.set(0, 0);
   u64 before = 0;
   for (u64 i = lane(); i - lane() < arguments.count; i += WARP) {

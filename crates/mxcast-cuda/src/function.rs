@@ -87,6 +87,8 @@ pub(crate) struct Queue<'a> {
     next: Successor,
     /// The thread blocks of a cluster.
     cluster: u32,
+    /// The threads of a block, if that has fewer than the kernel's most.
+    threads: Option<u32>,
 }
 
 impl<'a> Queue<'a> {
@@ -95,7 +97,7 @@ impl<'a> Queue<'a> {
     /// stays valid until the kernel is done.
     #[inline]
     pub unsafe fn new(context: &'a Context, stream: Stream, next: Successor) -> Self {
-        Self { context, stream, next, cluster: 1 }
+        Self { context, stream, next, cluster: 1, threads: None }
     }
 
     /// For a launch that is not the job's last.
@@ -106,6 +108,11 @@ impl<'a> Queue<'a> {
     /// For a launch whose thread blocks run in clusters of this many. More than one needs sm_90.
     pub fn in_clusters_of(self, cluster: u32) -> Self {
         Self { cluster, ..self }
+    }
+
+    /// For a kernel whose blocks can have any number of warps, up to those of its stub.
+    pub fn with_threads(self, threads: u32) -> Self {
+        Self { threads: Some(threads), ..self }
     }
 
     /// Launches `kernel` on a one-dimensional grid, which has at least one block.
@@ -131,7 +138,7 @@ impl<'a> Queue<'a> {
             gridDimX: blocks as u32,
             gridDimY: 1,
             gridDimZ: 1,
-            blockDimX: kernel.threads,
+            blockDimX: self.threads.unwrap_or(kernel.threads),
             blockDimY: 1,
             blockDimZ: 1,
             sharedMemBytes: kernel.shared_memory,

@@ -1,7 +1,10 @@
 //! The real NVRTC compiles the kernels for every architecture in the table. Nothing is run.
 
-use mxcast_core::config::{DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme};
+use mxcast_core::config::{
+    DecodeConfig, EpilogueConfig, KernelConfig, PassConfig, Scheme, TransformConfig,
+};
 use mxcast_core::linear::{LinearConfig, Storage};
+use mxcast_core::norm::{NormConfig, NormKind};
 use mxcast_core::{Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleType};
 use mxcast_cuda::Arch;
 use mxcast_cuda::compile::{Nvrtc, Program};
@@ -57,7 +60,32 @@ fn conversions() -> Vec<KernelConfig> {
 /// Every stage, and the kernels with the most shared memory.
 fn stages() -> Vec<KernelConfig> {
     let (bf16, nvfp4) = (Float::BF16, both(Format::Nvfp4));
+    let norm = TransformConfig::Norm(NormConfig {
+        kind: NormKind::Layer,
+        weight_dtype: Float::F32,
+        bias: true,
+        zero_centered: true,
+        measures: true,
+    });
+    let per_row = Scheme { row_scaled: true, ..scheme(Format::Nvfp4) };
     let passes = [
+        PassConfig { transform: Some(norm), finds_amax: true, ..cast(bf16, per_row) },
+        PassConfig { finds_amax: true, ..cast(bf16, scheme(Format::Nvfp4)) },
+        PassConfig {
+            activation: Some(Activation::Swiglu),
+            backward: true,
+            interleaved: true,
+            transform: Some(TransformConfig::Factors { gradient: true }),
+            grouped: true,
+            ragged: true,
+            ..cast(Float::F16, Scheme { search: true, importance: true, ..scheme(Format::Mxfp4) })
+        },
+        PassConfig {
+            transform: Some(TransformConfig::Decode(Format::Mxfp8E5m2)),
+            grouped: true,
+            ragged: true,
+            ..cast(Float::F32, Scheme { transpose: true, ..both(Format::Mxfp8) })
+        },
         cast(Float::F32, Scheme { block_2d: true, ..both(Format::Mxfp4) }),
         cast(Float::F32, Scheme { row_scaled: true, scale_type: ScaleType::UE5M3, ..nvfp4 }),
         cast(bf16, Scheme { hadamard: true, stochastic: true, ..nvfp4 }),

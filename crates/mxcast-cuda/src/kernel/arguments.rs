@@ -4,8 +4,9 @@
 //! asserts that both sides agree on the size. Planning has checked that sizes fit in 32 bits.
 
 use bytemuck::{Pod, Zeroable};
-use mxcast_core::layout::Order;
-use mxcast_core::{groups, job};
+use mxcast_core::groups::{self, GRANULE};
+use mxcast_core::layout::{Order, TILE_BLOCKS, TILE_LINES};
+use mxcast_core::{Float, job};
 
 /// A struct that the kernels declare under the same name.
 pub(crate) trait Argument: Pod {
@@ -28,10 +29,14 @@ pub(super) type Address = u64;
 
 arguments! {
     Integers { data: Address, wide: u64 }
-    Extent { row_sizes: Integers, col_sizes: Integers, capacity: u64, count: u32, rows: u32, cols: u32, tiles_across: u32 }
+    Floats { data: Address, dtype: u64 }
+    Extent {
+        row_sizes: Integers, col_sizes: Integers, capacity: u64, count: u32, rows: u32, cols: u32, tiles_across: u32,
+        ragged: u32, row_mask: u32, col_mask: u32, padded_rows: u32,
+    }
     Matrix { data: Address, stride: u64 }
-    Scales { data: Address, stride: u32, padded_lines: u32, padded_blocks: u32, unused: u32 }
-    Side { data: Address, scales: Scales, amax: Address, record: Address, amax_value: f32, unused: u32 }
+    Scales { data: Address, stride: u32, padded_lines: u32, padded_blocks: u32, tiles: u32 }
+    Side { data: Address, scales: Scales, amax: Address, record: Address, amax_value: f32, is_gain: u32 }
 }
 
 pub(super) fn address<T>(pointer: *const T) -> Address {
@@ -47,9 +52,24 @@ impl Integers {
     }
 }
 
+impl Floats {
+    pub fn of(job::Floats { data, dtype }: job::Floats) -> Self {
+        let dtype = match dtype {
+            Float::F32 => 0,
+            Float::F16 => 1,
+            Float::BF16 => 2,
+        };
+        Self { data: address(data), dtype }
+    }
+}
+
 impl Extent {
     #[inline]
     pub fn of(extent: &groups::Extent, tiles_across: usize) -> Self {
+        // Kernels count on no more of a size than the power of two in it, up to a granule.
+        let mask = |align: usize| ((align - 1) & !align & (GRANULE - 1)) as u32;
+        let [row_mask, col_mask] = extent.split.map_or([0; 2], |split| split.align.map(mask));
+        let only_rows_vary = extent.rows_vary() && !extent.cols_vary();
         Self {
             row_sizes: Integers::of(extent.split.and_then(|split| split.rows)),
             col_sizes: Integers::of(extent.split.and_then(|split| split.cols)),
@@ -58,6 +78,10 @@ impl Extent {
             rows: extent.member_rows().unwrap_or(extent.rows) as u32,
             cols: if extent.cols_vary() { 0 } else { extent.cols as u32 },
             tiles_across: tiles_across.max(1) as u32,
+            ragged: extent.is_ragged().into(),
+            row_mask,
+            col_mask,
+            padded_rows: if only_rows_vary { extent.padded_rows(GRANULE) as u32 } else { 0 },
         }
     }
 }
@@ -71,10 +95,11 @@ impl Matrix {
 impl Scales {
     /// The kernels work out the layout of a group's members themselves.
     #[inline]
-    pub fn of(job::Scales { data, layout, .. }: &job::Scales, extent: &groups::Extent) -> Self {
+    pub fn of(job::Scales { data, layout, len }: &job::Scales, extent: &groups::Extent) -> Self {
         let data = address(*data);
         if extent.split.is_some() {
-            return Self { data, ..Self::zeroed() };
+            let tiles = (len / (TILE_LINES * TILE_BLOCKS)).try_into().unwrap_or(u32::MAX);
+            return Self { data, tiles, ..Self::zeroed() };
         }
         let stride = match layout.order {
             Order::LineMajor { stride } | Order::BlockMajor { stride } => stride as u32,
@@ -82,7 +107,7 @@ impl Scales {
         };
         let (padded_lines, padded_blocks) =
             (layout.padded_lines as u32, layout.padded_blocks as u32);
-        Self { data, stride, padded_lines, padded_blocks, unused: 0 }
+        Self { data, stride, padded_lines, padded_blocks, tiles: 0 }
     }
 }
 
@@ -95,7 +120,7 @@ impl Side {
             amax: address(side.amax.data),
             record: address(side.record),
             amax_value: side.amax.value,
-            unused: 0,
+            is_gain: side.amax.is_gain.into(),
         }
     }
 }

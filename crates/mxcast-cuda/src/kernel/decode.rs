@@ -47,8 +47,8 @@ impl DecodeShape {
 }
 
 pub(super) fn stub(config: &DecodeConfig) -> Stub {
-    let DecodeConfig { direction, grouped, dtype, .. } = config;
-    let storage = storage(config.format, config.scale_type, config.swizzle, config.row_scaled);
+    let DecodeConfig { direction, grouped, ragged, dtype, .. } = config;
+    let storage = storage(config.packing(), config.scale_type, config.swizzle, config.row_scaled);
     let shape = DecodeShape::of(config);
     let (threads, depth, (walk, sizes)) =
         (shape.walk.threads(WIDTH * shape.depth), shape.depth, shape.walk.source());
@@ -64,7 +64,7 @@ pub(super) fn stub(config: &DecodeConfig) -> Stub {
   {storage}
   using Output = {dtype:?};
   static constexpr Direction DIRECTION = Direction::{direction:?};
-  static constexpr bool GROUPED = {grouped};
+  static constexpr bool GROUPED = {grouped}, RAGGED = {ragged};
   static constexpr int THREADS = {threads}, DEPTH = {depth}, {sizes};
 }};"
         ),
@@ -80,16 +80,16 @@ pub(super) fn launch(
 ) -> Result<()> {
     let (whole, format) = (&job.extent, job.config.format);
     let Grid { blocks, extent, raster } = match shape.walk {
-        Walk::Tiles { rows, cols } => Grid::of_tiles(whole, rows, cols, 0),
-        Walk::Rows { threads, .. } => {
+        Walk::Tiles { rows, cols } => Grid::of_scaled_tiles(whole, rows, cols, &job.side.scales),
+        Walk::Rows { threads, .. } | Walk::WholeRows { threads } => {
             let height = whole.rows.div_ceil(shape.depth as usize);
             Grid::of_rows(whole, height, whole.cols.div_ceil(WIDTH as usize), threads)
         }
     };
-    // The length of a stored line, and a thread's share of it. Sizes that vary are multiples of 128.
+    // The length of a stored line, and a thread's share of it.
     let (length, share) = match job.config.packing().transposes(job.config.direction) {
-        true => (whole.member_rows().unwrap_or(0), shape.depth as usize),
-        false => (extent.cols as usize, WIDTH as usize),
+        true => (whole.multiples().0, shape.depth as usize),
+        false => (whole.multiples().1, WIDTH as usize),
     };
     let arguments = DecodeArguments {
         extent,

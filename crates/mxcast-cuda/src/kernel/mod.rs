@@ -38,7 +38,8 @@ macro_rules! headers {
 pub(crate) const HEADERS: &[(&str, &str)] = headers!(
     "activation" "common" "decode" "epilogue" "hadamard" "hopper" "linear" "linear_mma"
     "linear_wgmma" "member" "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random" "relayout"
-    "run" "scale" "side" "source" "thread_tile" "utility" "warp_tile" "widen"
+    "run" "scale" "search" "side" "source" "team" "thread_tile" "transform" "utility" "warp_tile"
+    "whole_rows" "widen"
 );
 
 /// A configuration's kernel, loaded and with its launch shape. It is never unloaded.
@@ -72,8 +73,8 @@ pub(crate) fn stubs(config: &KernelConfig, target: &Target) -> Vec<Stub> {
 impl Gpu {
     /// One job that does all of `plan` faster than its jobs would, if there is one.
     #[inline]
-    pub fn fuse<'a>(&self, _plan: &Plan<'a>) -> Option<Job<'a>> {
-        None
+    pub fn fuse<'a>(&self, plan: &Plan<'a>) -> Option<Job<'a>> {
+        plan.fused(pass::small_matrix(self))
     }
 }
 

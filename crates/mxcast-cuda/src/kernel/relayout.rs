@@ -23,7 +23,7 @@ pub(super) fn stub() -> Stub {
 
 pub(super) fn launch(kernel: &Function, job: &job::Relayout, queue: Queue) -> Result<()> {
     let Grid { blocks: tiles, extent, .. } =
-        Grid::of_tiles(&job.extent, GRANULE as u32, GRANULE as u32, 0);
+        Grid::of_scaled_tiles(&job.extent, GRANULE as u32, GRANULE as u32, &job.to);
     let order = |scales: &job::Scales| match scales.layout.order {
         Order::LineMajor { .. } => 0,
         Order::BlockMajor { .. } => 1,

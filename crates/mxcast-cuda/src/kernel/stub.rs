@@ -2,7 +2,8 @@
 
 use std::ffi::CStr;
 
-use mxcast_core::{Format, ScaleType};
+use mxcast_core::layout::Packing;
+use mxcast_core::{Direction, ScaleType};
 
 use super::arguments::Argument;
 use crate::Arch;
@@ -80,16 +81,18 @@ extern \"C\" __global__ void __launch_bounds__({threads}, {resident_blocks})
 
 /// The members that say how a format is stored.
 pub(super) fn storage(
-    format: Format,
+    packing: impl Into<Packing>,
     scale_type: ScaleType,
     swizzle: bool,
     row_scaled: bool,
 ) -> String {
+    let packing @ Packing { format, .. } = packing.into();
+    let transposes = packing.transposes(Direction::Columnwise);
     let (element, block) = (format.element_dtype(), format.block_size());
     format!(
         "using Element = {element:?};
   using ScaleType = {scale_type:?};
   static constexpr int BLOCK = {block};
-  static constexpr bool SWIZZLE = {swizzle}, ROW_SCALED = {row_scaled};"
+  static constexpr bool SWIZZLE = {swizzle}, ROW_SCALED = {row_scaled}, TRANSPOSES = {transposes};"
     )
 }

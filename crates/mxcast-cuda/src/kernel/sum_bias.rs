@@ -1,8 +1,8 @@
 //! The kernel that adds up partial column sums: `sum_bias` of `utility.cuh`.
 
-use mxcast_core::{Float, Result, job};
+use mxcast_core::{Result, job};
 
-use super::arguments::{Address, Extent, address};
+use super::arguments::{Address, Extent, Floats, address};
 use super::stub::Stub;
 use super::utility::{self, THREADS};
 use crate::function::{Function, Queue};
@@ -11,7 +11,7 @@ use crate::function::{Function, Queue};
 const SUMS_IN_FLIGHT: usize = 16;
 
 arguments! {
-    SumBiasArguments { extent: Extent, partial_sums: Address, output: Address, chunk_rows: u32, slices: u16, dtype: u16 }
+    SumBiasArguments { extent: Extent, partial_sums: Address, output: Floats, chunk_rows: u32, slices: u32 }
 }
 
 pub(super) fn stub() -> Stub {
@@ -28,14 +28,9 @@ pub(super) fn launch(kernel: &Function, job: &job::SumBias, queue: Queue) -> Res
     let arguments = SumBiasArguments {
         extent: Extent::of(&job.extent, across),
         partial_sums: address(job.partial_sums),
-        output: address(job.output),
+        output: Floats::of(job::Floats { data: job.output, dtype: job.dtype }),
         chunk_rows: job.chunk_rows as u32,
-        slices: slices as u16,
-        dtype: match job.dtype {
-            Float::F32 => 0,
-            Float::F16 => 1,
-            Float::BF16 => 2,
-        },
+        slices: slices as u32,
     };
     queue.launch(kernel, job.extent.count() * across, &arguments)
 }

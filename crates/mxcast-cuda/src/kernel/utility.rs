@@ -14,7 +14,7 @@ const UPLOAD_LEN: usize = THREADS as usize;
 arguments! {
     ClearArguments { data: [Address; 2], bytes: [u64; 2], noop: Address }
     UploadArguments { output: Integers, first: u64, count: u64, values: [i64; UPLOAD_LEN] }
-    OffsetsArguments { sizes: Integers, factors: Integers, output: Integers, count: u64, stride: i64, leading_zero: u64 }
+    OffsetsArguments { sizes: Integers, factors: Integers, output: Integers, count: u64, stride: i64, leading_zero: u64, inverse: u64 }
 }
 
 /// The kernel that calls one of the header's functions.
@@ -68,6 +68,7 @@ pub(super) fn offsets(kernel: &Function, job: &job::Offsets, queue: Queue) -> Re
         count: job.count as u64,
         stride: job.stride,
         leading_zero: job.leading_zero.into(),
+        inverse: job.inverse.into(),
     };
     queue.launch(kernel, 1, &arguments)
 }

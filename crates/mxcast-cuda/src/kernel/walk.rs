@@ -1,7 +1,9 @@
-//! The two ways in which thread blocks cover a matrix, and the grid that each takes.
+//! The ways in which thread blocks cover a matrix, and the grid that each takes.
 
 use bytemuck::Zeroable;
 use mxcast_core::groups::{self, GRANULE};
+use mxcast_core::job::Scales;
+use mxcast_core::layout::{TILE_BLOCKS, TILE_LINES};
 
 use super::arguments::Extent;
 
@@ -16,12 +18,14 @@ pub(super) enum Walk {
     Rows { threads: u32, step: u32 },
     /// One tile. A thread's rows are neighbours.
     Tiles { rows: u32, cols: u32 },
+    /// One row with at most this many threads, or several short ones. A thread's runs are in one row.
+    WholeRows { threads: u32 },
 }
 
 impl Walk {
     pub fn threads(self, values_each: u32) -> u32 {
         match self {
-            Self::Rows { threads, .. } => threads,
+            Self::Rows { threads, .. } | Self::WholeRows { threads } => threads,
             Self::Tiles { rows, cols } => rows * cols / values_each,
         }
     }
@@ -30,6 +34,7 @@ impl Walk {
     pub fn source(self) -> (&'static str, String) {
         match self {
             Self::Rows { step, .. } => ("rows", format!("STEP = {step}")),
+            Self::WholeRows { .. } => ("whole_rows", "STEP = 1".to_owned()),
             Self::Tiles { rows, cols } => {
                 ("tiles", format!("TILE_ROWS = {rows}, TILE_COLS = {cols}"))
             }
@@ -54,9 +59,21 @@ impl Grid {
         let blocks = match whole.member_rows() {
             _ if whole.cols_vary() => whole.rows * whole.cols / (rows * cols),
             Some(height) => whole.count() * down(height) * across,
+            None if whole.is_ragged() => whole.padded_rows(rows) / rows * across,
             None => down(whole.rows) * across,
         };
         Self { blocks, extent: Extent::of(whole, across), raster: Raster::zeroed() }
+    }
+
+    /// The same for a job that takes ragged members of several widths. Nothing but the room for
+    /// their `scales` bounds their tiles, which divide a square of 128.
+    pub fn of_scaled_tiles(whole: &groups::Extent, rows: u32, cols: u32, scales: &Scales) -> Self {
+        let mut grid = Self::of_tiles(whole, rows, cols, 0);
+        if whole.cols_vary() && whole.is_ragged() {
+            let squares = scales.len / (TILE_LINES * TILE_BLOCKS);
+            grid.blocks = squares * (GRANULE * GRANULE / (rows * cols) as usize);
+        }
+        grid
     }
 
     /// The blocks of `threads` that lay `width` threads across each of `height` rows.

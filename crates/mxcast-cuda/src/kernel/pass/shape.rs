@@ -1,8 +1,9 @@
 //! The launch shapes of passes. They were measured on an H100, and change no quantized byte.
 
-use mxcast_core::config::{EpilogueConfig, PassConfig};
+use mxcast_core::config::{EpilogueConfig, PassConfig, TransformConfig};
+use mxcast_core::groups::Extent;
 use mxcast_core::job::chunk_rows;
-use mxcast_core::{Activation, Float};
+use mxcast_core::{Activation, Direction, Float};
 
 use crate::kernel::walk::Walk;
 
@@ -29,8 +30,12 @@ pub(in crate::kernel) struct PassShape {
 /// What the values of a pass must be seen together with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
-    /// Their row.
+    /// Their block of a row.
     Row,
+    /// All of their row.
+    WholeRow,
+    /// All of a small matrix.
+    Matrix,
     /// The rows above and below, or their member of a group.
     Column,
     /// Their column, as a line of the output.
@@ -46,7 +51,7 @@ enum Work {
     Plain,
     /// Rotates it or rounds it stochastically.
     Training,
-    /// Tries two scales.
+    /// Tries several scales.
     Search,
     /// Makes it from this many inputs.
     Fused(u32),
@@ -54,8 +59,16 @@ enum Work {
 
 impl Reach {
     fn of(config: &PassConfig) -> Self {
+        let reduces_rows = config.transform.is_some_and(TransformConfig::reduces_rows);
         match config.epilogue {
-            EpilogueConfig::Blocks(it) if it.columnwise && it.format.packs_pairs() => {
+            EpilogueConfig::Blocks(it) if config.finds_amax && !it.row_scaled => Self::Matrix,
+            // A tile of a ragged group is partly empty, and cannot be read before it is found.
+            _ if config.finds_amax || reduces_rows || config.ragged && config.stays_in_rows() => {
+                Self::WholeRow
+            }
+            EpilogueConfig::Blocks(it)
+                if it.columnwise && it.packing().transposes(Direction::Columnwise) =>
+            {
                 Self::Transposed
             }
             EpilogueConfig::RotatedValues | EpilogueConfig::RotatedAmax => Self::Transposed,
@@ -71,8 +84,8 @@ impl Work {
     fn of(config: &PassConfig) -> Self {
         let gated = config.activation.is_some_and(Activation::is_gated);
         match config.epilogue {
-            EpilogueConfig::Blocks(it) if it.four_over_six.is_some() => Self::Search,
-            _ if config.activation.is_some() => {
+            EpilogueConfig::Blocks(it) if it.four_over_six.is_some() || it.search => Self::Search,
+            _ if config.activation.is_some() || config.transform.is_some() => {
                 Self::Fused(1 + u32::from(gated) + u32::from(config.backward))
             }
             EpilogueConfig::Blocks(it) if it.hadamard || it.stochastic => Self::Training,
@@ -88,8 +101,11 @@ impl PassShape {
     pub fn of(config: &PassConfig) -> Self {
         use {Reach::*, Work::*};
         let (reach, work) = (Reach::of(config), Work::of(config));
-        let (swizzled, fp8, squares) = match config.epilogue {
-            EpilogueConfig::Blocks(it) => (it.swizzle, !it.format.packs_pairs(), it.block_2d),
+        let (swizzled, fp8, shuffles_squares) = match config.epilogue {
+            EpilogueConfig::Blocks(it) => {
+                let shuffles = it.block_2d && it.packing().transposes(Direction::Columnwise);
+                (it.swizzle, !it.format.packs_pairs(), shuffles)
+            }
             _ => (false, false, false),
         };
         let wide =
@@ -97,6 +113,7 @@ impl PassShape {
         let (sums, grouped) = (config.dbias, config.grouped);
         let gated = config.activation.is_some_and(Activation::is_gated);
         let rows = |threads, step| Walk::Rows { threads, step };
+        let whole_rows = |threads| Walk::WholeRows { threads };
         let tiles = |rows, cols| Walk::Tiles { rows, cols };
         // With dbias, a tile is as tall as a chunk of the column sums.
         let derivative = config.activation.filter(|_| config.backward);
@@ -112,6 +129,11 @@ impl PassShape {
             (Row, Search)                             => (rows(128, 1),    2, 2,  64),
             (Row, Fused(1))                           => (rows(256, 1),    2, 2,  48),
             (Row, Fused(_))                           => (rows(256, 1),    1, 1,  64),
+
+            (Matrix, _)                               => (rows(256, 1),    1, 4, 128),
+            (WholeRow, Search | Fused(3))             => (whole_rows(512), 2, 1, 128),
+            (WholeRow, Fused(2))                      => (whole_rows(512), 2, 1,  64),
+            (WholeRow, _)                             => (whole_rows(256), 4, 1,  80),
 
             (Column, Plain) if sums                   => (chunk(128),      4, 4,  80),
             (Column, Fused(2)) if sums && !grouped    => (chunk(128),      4, 2,  96),
@@ -138,16 +160,28 @@ impl PassShape {
         };
 
         if let Walk::Tiles { rows, cols } = walk {
-            // With fewer rows a thread, a warp would not hold whole 2D blocks of FP4, and the sums
+            // With fewer rows a thread, a warp would not hold whole 2D blocks, and the sums
             // of a transposed float32 tile would not fit in shared memory.
-            if depth < 4 && (squares && !fp8 || sums && wide && reach == Transposed) {
+            if depth < 4 && (shuffles_squares || sums && wide && reach == Transposed) {
                 (depth, registers) = (4, 2 * registers);
             }
             // A tile must lie within a member, and a transposed one must fit in shared memory.
-            if grouped && cols > 128 || wide && reach == Transposed && rows * cols > 8192 {
+            if grouped && !config.ragged && cols > 128
+                || wide && reach == Transposed && rows * cols > 8192
+            {
                 walk = tiles(16 * depth, 128);
             }
         }
+        use super::knob;
+        let mut batch = batch;
+        if let Walk::WholeRows { threads } = walk {
+            walk = whole_rows(knob("THREADS", threads));
+        }
+        if let Walk::Tiles { rows, cols } = walk {
+            walk = tiles(knob("ROWS", rows), knob("COLS", cols));
+        }
+        (depth, batch, registers) =
+            (knob("DEPTH", depth), knob("BATCH", batch), knob("REGS", registers));
         let registers = (registers << u32::from(wide)).min(255);
         let band = match walk {
             Walk::Tiles { rows, .. } if reach == Transposed && !grouped => 512 / rows,
@@ -155,7 +189,28 @@ impl PassShape {
         };
         // A kernel that is bound by arithmetic only loses by the extra instructions.
         let prefetch = work == Plain && !(reach == Row && swizzled && !fp8);
+        let prefetch = knob("PREFETCH", prefetch.into()) != 0;
         Self { walk, depth, batch, registers, band, prefetch }
+    }
+
+    /// The threads that share a whole row of `span` columns, and those of a block; see `team.cuh`.
+    #[inline]
+    pub fn team(&self, whole: &Extent, span: usize, multiprocessors: u32) -> (u32, u32) {
+        const WARP: u32 = 32;
+        let runs = (span / RUN as usize) as u32;
+        if runs <= WARP {
+            // It takes a whole warp to find a member.
+            let team = runs.div_ceil(self.depth).max(4).next_power_of_two();
+            return (if whole.split.is_some() { WARP } else { team }, 4 * WARP);
+        }
+        // A few rows are done soonest by as many threads as can help.
+        let share = if whole.rows <= super::knob("FEW", 2) as usize * multiprocessors as usize {
+            1
+        } else {
+            self.depth
+        };
+        let team = runs.div_ceil(share).next_multiple_of(WARP).min(self.threads());
+        (team, team)
     }
 
     pub fn threads(&self) -> u32 {

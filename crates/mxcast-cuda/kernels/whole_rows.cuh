@@ -1,0 +1,234 @@
+// The walk that gives each row to a team of threads, so that it can be reduced and cast from one
+// read: for norms, an amax per row and the gradient of row factors. It also suits ragged groups.
+#pragma once
+
+#include "pass.cuh"
+#include "team.cuh"
+
+// A thread's share of a row. If it is HELD, its runs are aligned and stay in registers. Otherwise
+// each stage reads them again, mostly from a cache.
+template <class C, class Epilogue, bool HELD> struct WholeRow {
+  using Input = typename C::Input;
+  using Transform = typename C::Transform;
+  using ThreadTile = ::ThreadTile<1>;
+  static constexpr int PARTS = Source<C>::PARTS, PIECES = HELD ? C::DEPTH : 1;
+
+  const PassArguments& arguments;
+  const Source<C>& source;  // of the whole, even in a group
+  Team<C> team;
+  u32 row;
+
+  // All that a run goes through.
+  struct Piece {
+    typename Source<C>::Inputs inputs;
+    typename Source<C>::Affine affine;
+    Run<typename C::Value> runs[PARTS][1];
+  } pieces[PIECES];
+
+  RowTerms terms;
+  float amax;
+
+  INLINE void run() {
+    if constexpr (HELD) {
+      UNROLL for (int k = 0; k < PIECES; ++k) pieces[k].inputs =
+          source.template fetch<HELD>(tile(k), 0);
+    }
+    Member member = source.member;
+    u32 line = row;
+    if (!locate(member, line)) {
+      if (C::FINDS_AMAX && leads()) row_amaxes()[row] = 0;
+      return;
+    }
+    Epilogue epilogue(arguments.epilogue, arguments.extent, member);
+    if constexpr (!C::FINDS_AMAX) epilogue.hold_amax(line);
+    // The rows of the last band share the work of its padding.
+    u32 last = member.rows % GRANULE;
+    if (line < member.rows && line >= member.rows - last)
+      epilogue.pad_rows(line % GRANULE * team.size + team.rank, last * team.size);
+
+    if constexpr (Transform::MEASURES) measure();
+    else if constexpr (HELD) fetch_affine(0);
+    if constexpr (C::FINDS_AMAX) {
+      each([&](u32 k) { evaluate(k); });
+      float found = team.max(amax);
+      epilogue.hold_found_amax(found);
+      if (leads()) row_amaxes()[row] = found;
+    }
+    const Source<C> placed{source.arguments, source.extent, member};
+    each([&](u32 k) {
+      if constexpr (!C::FINDS_AMAX) evaluate(k);
+      else if constexpr (!HELD) evaluate<false>(k);
+      if constexpr (Epilogue::ROWS) {
+        UNROLL for (int part = 0; part < PARTS; ++part) {
+          epilogue.rows(piece(k).runs[part],
+                        placed.template rows_at<ThreadTile>(part, line, team.position(k)));
+        }
+      }
+    });
+    if constexpr (Transform::GRADIENT) {
+      float total = team.sum();
+      if (leads()) transform().gradient.set(row, total);
+    }
+    if constexpr (C::AMAX) {
+      float found = team.max(amax);
+      UNROLL for (float* output : arguments.amax) {
+        // Most rows raise nothing, and would only queue up at one address.
+        if (output && leads() && int(bits(output[member.index])) < int(bits(found)))
+          raise(output + member.index, found);
+      }
+    }
+  }
+
+ private:
+  INLINE const TransformArguments& transform() const { return source.arguments.transform; }
+  INLINE float* row_amaxes() const { return const_cast<float*>(arguments.epilogue.rowwise.amax); }
+  INLINE bool leads() const { return team.rank == 0 && row < source.member.rows; }
+  INLINE bool has_residual() const { return Transform::MEASURES && transform().sum; }
+  INLINE Piece& piece(u32 k) { return pieces[HELD ? k : 0]; }
+
+  INLINE ThreadTile tile(u32 k) const {
+    return ThreadTile::within(source.member.rows, source.width(), row, team.position(k));
+  }
+
+  // Visits the number of each run that this warp reaches.
+  template <class Visit> INLINE void each(Visit visit) {
+    if constexpr (HELD) {
+      UNROLL for (u32 k = 0; k < PIECES; ++k) {
+        if (!team.reaches(k)) break;
+        visit(k);
+      }
+    } else {
+      ROLLED for (u32 k = 0; team.reaches(k); ++k) visit(k);
+    }
+  }
+
+  // Turns the whole into the member that has this row, and the row into its `line` there. In a
+  // group, a team is at least a warp.
+  INLINE bool locate(Member& member, u32& line) const {
+    const Extent& extent = arguments.extent;
+    if constexpr (!C::GROUPED) return true;
+    if (row >= member.rows) return false;
+    if (extent.row_sizes.data) {
+      auto rows = [](const Member& of) { return of.rows; };
+      return member.template find<false>(extent, Epilogue::BLOCK, line, rows);
+    }
+    member = Member::lone(extent);
+    member.take_uniform(extent, row / extent.rows);
+    line = row % extent.rows;
+    return true;
+  }
+
+  INLINE void fetch_affine(u32 k) { piece(k).affine = source.template fetch_affine<HELD>(tile(k)); }
+
+  // For a row that is not held. A residual has been added by now.
+  INLINE void fetch_again(u32 k) {
+    auto& inputs = piece(k).inputs;
+    if (!has_residual()) inputs = source.template fetch<HELD>(tile(k), 0);
+    else
+      source.template fetch<HELD>(inputs.x.word, {transform().sum, source.width()}, 0, tile(k), 0);
+  }
+
+  INLINE void add_residual(u32 k) {
+    Run<Input>&x = piece(k).inputs.x, residual;
+    source.template fetch<HELD>(residual.word, transform().second, 0, tile(k), 0);
+    UNROLL for (int i = 0; i < x.WORDS; ++i) x.word[i] = Input::add(x.word[i], residual.word[i]);
+  }
+
+  INLINE void store_sum(u32 k) {
+    if (!tile(k).has(0)) return;
+    u8* to = transform().sum + (u64(row) * source.width() + team.position(k)) * Input::BYTES;
+    if constexpr (HELD) store_aligned(to, piece(k).inputs.x.word);
+    else store(to, piece(k).inputs.x.word, min(tile(k).values_left, u32(RUN)) * Input::BYTES);
+  }
+
+  // The mean of each value's `term(sum so far, value)`, over the row.
+  template <class Prepare, class Term> INLINE float mean_of(Prepare prepare, Term term) {
+    each([&](u32 k) {
+      if constexpr (!HELD) prepare(k);
+      float sums[2] = {};
+      UNROLL for (int i = 0; i < RUN; ++i) {
+        if (HELD || i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
+      }
+      team.add(k, tile(k).has(0) ? sums[0] + sums[1] : 0);
+    });
+    return team.sum() / float(source.width());
+  }
+
+  // Adds the residual, and finds the row's statistics. A variance is taken about the mean.
+  INLINE void measure() {
+    if constexpr (HELD) {
+      if (has_residual()) {
+        UNROLL for (int k = 0; k < PIECES; ++k) add_residual(k);
+        UNROLL for (int k = 0; k < PIECES; ++k) store_sum(k);
+      }
+      fetch_affine(0);
+    }
+    auto fetch_first = [&](u32 k) {
+      piece(k).inputs = source.template fetch<HELD>(tile(k), 0);
+      if (has_residual()) add_residual(k), store_sum(k);
+    };
+    auto add_square = [&](float sum, float x) { return fmaf(x - terms.mean, x - terms.mean, sum); };
+    float variance;
+    if constexpr (Transform::LAYER) {
+      terms.mean = mean_of(fetch_first, [](float sum, float x) { return sum + x; });
+      if (leads()) transform().mean[row] = terms.mean;
+      team.sync();
+      variance = mean_of([&](u32 k) { fetch_again(k); }, add_square);
+    } else {
+      variance = mean_of(fetch_first, add_square);
+    }
+    terms.factor = 1 / sqrtf(variance + transform().eps);
+    if (leads()) transform().rstd[row] = terms.factor;
+  }
+
+  // Makes the values of run k. The FIRST time, they count towards the gradient of the row's factor.
+  template <bool FIRST = true> INLINE void evaluate(u32 k) {
+    if constexpr (!HELD) fetch_again(k), fetch_affine(k);
+    else if (k + 1 < PIECES) fetch_affine(k + 1);
+    auto& [inputs, affine, runs] = piece(k);
+    if constexpr (Transform::MEASURES) inputs.terms = terms;
+    // A norm makes something of zeros.
+    UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] = {};
+    float values[PARTS][RUN], gradient = 0;
+    if (!Transform::NORM && !Transform::GRADIENT || tile(k).has(0)) {
+      gradient = source.evaluate(inputs, affine, HELD ? RUN : tile(k).values_left, values);
+      UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] =
+          source.rounded(inputs, values[part]);
+    }
+    if constexpr (Transform::GRADIENT && FIRST) team.add(k, gradient);
+    amax = fmaxf(amax, amax_of(runs));
+  }
+};
+
+template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArguments& arguments) {
+  using Transform = typename C::Transform;
+  const Extent& extent = arguments.extent;
+  const bool stacked = C::GROUPED && !extent.row_sizes.data;
+  const Member whole = {0, stacked ? extent.count * extent.rows : extent.rows, extent.cols};
+  const Source<C> source{arguments.source, extent, whole};
+  const Place place = arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x);
+  const Team<C> team{u32(arguments.raster.width), place.col, arguments.span};
+
+  // These two are loaded late, to save registers.
+  const TransformArguments& transform = arguments.source.transform;
+  if (Transform::NORM && blockIdx.x == 0) {
+    u64 bytes = u64(extent.cols) * Transform::Weight::BYTES;
+    ROLLED for (u64 i = 32 * threadIdx.x; i < bytes; i += 32 * blockDim.x)
+        ptx::prefetch(transform.weight + i);
+  }
+  if (C::PREFETCH && team.rank == 0 && place.row + C::T_AHEAD < whole.rows &&
+      arguments.source.aligned) {
+    auto prefetch = [&](const Matrix& matrix) {
+      constexpr u32 BYTES = Source<C>::INPUT_BYTES;
+      ptx::prefetch(matrix.data + (place.row + C::T_AHEAD) * matrix.stride * BYTES,
+                    min(source.width(), 1u << 14) * BYTES);
+    };
+    prefetch(arguments.source.input);
+    if (Transform::MEASURES && transform.sum) prefetch(transform.second);
+  }
+  if (!begin_pass<Epilogue>(arguments)) return;
+
+  if (arguments.source.aligned && arguments.span <= C::DEPTH * team.size * RUN)
+    WholeRow<C, Epilogue, true>{arguments, source, team, place.row}.run();
+  else WholeRow<C, Epilogue, false>{arguments, source, team, place.row}.run();
+}
