@@ -106,6 +106,9 @@ class Bench:
         operands = self._inputs.operands(variant, cell.shape, 1 if variant.reads_a_cast else copies)
         operands *= copies // len(operands)  # Casts of one matrix are distinct all the same.
         options = self._inputs.options(variant, cell.shape)
+        if variant.call == "quantize_norm":
+            weight = self._inputs.weight(variant, cell.shape)
+            operands = [[x, weight, *residual] for x, *residual in operands]
         if cell.contender in ("compiled", "eager"):
             function, operands = self._torchao(variant, operands, options.get("amax"))
             if cell.contender == "compiled":
@@ -118,6 +121,8 @@ class Bench:
             return [functools.partial(call, q) for q in casts]
         if variant.format != "bf16":
             options["format"] = variant.format
+        if options.pop("residual", False):
+            return [functools.partial(call, x, w, residual=r, **options) for x, w, r in operands]
         return [functools.partial(call, *xs, **options) for xs in operands]
 
     def _torchao(
@@ -126,6 +131,8 @@ class Bench:
         from . import peer  # The other contenders run without torchao.
 
         quantize = peer.quantizer(variant)
+        if variant.call == "quantize_norm":
+            return peer.norm_quantizer(variant), [[amax, *tensors] for tensors in operands]
         if variant.call != "dequantize":
             return quantize, [[x, amax] for (x,) in operands]
         amax = torch.tensor(6.0, device=self._device)

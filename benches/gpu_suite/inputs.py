@@ -1,13 +1,13 @@
 """The tensors that calls read."""
 
 import random
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .variants import Shape, Variant
-
-EXPERTS = 32
 
 
 class Inputs:
@@ -31,8 +31,8 @@ class Inputs:
         ]
 
     def operands(self, variant: Variant, shape: Shape, copies: int) -> list[list[Any]]:
-        """Distinct sets of `[x]`, or of `[grad, x]` for a backward pass."""
-        shapes = [variant.x_shape(shape)]
+        """Distinct sets of `[x]`, of `[grad, x]` for a backward pass, or of `[x, residual]`."""
+        shapes = [variant.x_shape(shape)] * (1 + variant.has("residual"))
         if variant.backward and variant.has("activation"):
             shapes.insert(0, variant.activated_shape(shape))
         absent = [None] * (variant.backward and len(shapes) == 1)
@@ -41,18 +41,32 @@ class Inputs:
 
     def options(self, variant: Variant, shape: Shape) -> dict[str, Any]:
         """The variant's keywords, with tensors in the places that stand for them."""
-        values = {
-            "amax": [6.0] * (EXPERTS if variant.has("group_sizes") else 1),
-            "rng": [1234, 0],
-            "group_sizes": _uneven_sizes(shape[0]),
+        rows, cols = variant.x_shape(shape)
+
+        def tensor(values: list[Any]) -> torch.Tensor:
+            return torch.tensor(values, device=self.device)
+
+        makers: dict[str, Callable[[], torch.Tensor]] = {
+            "amax": lambda: tensor([6.0] * variant.members),
+            "rng": lambda: tensor([1234, 0]),
+            "group_sizes": lambda: tensor(_uneven_sizes(variant, rows)),
+            "row_factors": lambda: torch.rand(rows, device=self.device),
+            "importance": lambda: torch.rand(cols, device=self.device),
+            "bias": lambda: self.weight(variant, shape) - 1,
         }
         return {
-            name: torch.tensor(values[name], device=self.device) if name in values else value
+            name: makers[name]() if name in makers else value
             for name, value in variant.options.items()
         }
 
+    def weight(self, variant: Variant, shape: Shape) -> torch.Tensor:
+        """That of a norm."""
+        values = 0.5 + torch.rand(variant.x_shape(shape)[1], device=self.device)
+        return values.to(getattr(torch, variant.dtype))
 
-def _uneven_sizes(rows: int) -> list[int]:
+
+def _uneven_sizes(variant: Variant, rows: int) -> list[int]:
     """Rows per expert, as an unbalanced router deals them: the first gets none, the last most."""
-    tiles = random.Random(0).choices(range(EXPERTS), weights=range(EXPERTS), k=rows // 128)
-    return [128 * tiles.count(expert) for expert in range(EXPERTS)]
+    experts, align = range(variant.members), variant.options.get("group_align", 128)
+    dealt = Counter(random.Random(0).choices(experts, weights=experts, k=rows // align))
+    return [align * dealt[expert] for expert in experts]

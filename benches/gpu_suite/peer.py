@@ -32,6 +32,9 @@ def quantizer(variant: Variant) -> Callable[..., Any]:
             x, gate = x.chunk(2, dim=-1)
             x = torch.nn.functional.silu(x) * gate
         sides = [x.t().contiguous() if transpose else x for transpose in transposes]
+        if variant.has("row_scaled"):
+            scales = per_tensor_amax_to_scale(x.abs().amax(-1, keepdim=True))
+            return [scales, nvfp4_quantize(x, 16, scales)]
         if format == "nvfp4":
             scale = per_tensor_amax_to_scale(x.abs().max() if amax is None else amax)
             return [nvfp4_quantize(side, 16, scale) for side in sides]
@@ -39,6 +42,20 @@ def quantizer(variant: Variant) -> Callable[..., Any]:
         return [to_mx(side, element, 32, rounding, swizzle) for side in sides]
 
     return quantize
+
+
+def norm_quantizer(variant: Variant) -> Callable[..., Any]:
+    """A function of `(amax, x, weight[, residual])`: PyTorch's RMSNorm, then the cast."""
+    quantize = quantizer(variant)
+
+    def quantize_norm(
+        amax: torch.Tensor | None, x: torch.Tensor, weight: torch.Tensor, *residual: torch.Tensor
+    ) -> Any:
+        x = x + residual[0] if residual else x
+        normalised = torch.nn.functional.rms_norm(x, x.shape[-1:], weight, 1e-6)
+        return quantize(normalised, amax), x if residual else None
+
+    return quantize_norm
 
 
 def dequantizer(variant: Variant) -> Callable[..., torch.Tensor]:

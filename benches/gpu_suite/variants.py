@@ -8,7 +8,7 @@ Shape = tuple[int, int]
 SHAPES: dict[str, list[Shape]] = {
     "large": [(16384, 16384), (18432, 14336)],
     "model": [(4096, 4096), (8192, 7168), (32768, 2048)],
-    "small": [(1024, 4096), (128, 4096), (1, 4096)],
+    "small": [(1024, 4096), (128, 4096), (16, 4096), (1, 4096)],
 }
 
 #: The streaming limit is the speed of a kernel that reads a 16384 x 16384 bf16 matrix.
@@ -36,7 +36,7 @@ class Variant:
     #: The share of the limit to reach at the large shapes, in percent.
     target: int | None
     format: str
-    #: Keywords of the call. `amax`, `rng` and `group_sizes` are True, and stand for tensors.
+    #: Keywords of the call. Those that take tensors are True, and stand for them.
     options: dict[str, Any] = field(default_factory=dict)
     #: The function of `mxcast` that is timed.
     call: str = "quantize"
@@ -52,6 +52,11 @@ class Variant:
     @property
     def backward(self) -> bool:
         return self.call.endswith("backward")
+
+    @property
+    def members(self) -> int:
+        """The experts of a group. Those of any size are as many as DeepSeek-V3 has."""
+        return 256 if self.has("group_align") else 32 if self.has("group_sizes") else 1
 
     @property
     def reads_a_cast(self) -> bool:
@@ -102,7 +107,7 @@ class Variant:
         """Whether the call is legal at this shape."""
         rows, _ = self.x_shape(shape)
         multiples = [
-            (128, self.has("group_sizes")),
+            (self.options.get("group_align", 128), self.has("group_sizes")),
             (32, self.has("columnwise") and self.torchao),
             (16, self.has("hadamard") or self.call == "hadamard_transform"),
             (2, self.has("columnwise") and "fp4" in self.format),
@@ -122,7 +127,8 @@ class Variant:
             return wide
         if self.call in SWIZZLES:
             return 2 * scales
-        return wide * self.reads + data + scales
+        # A residual is read, and its sum written.
+        return wide * (self.reads + 2 * self.has("residual")) + data + scales
 
     def limit_bytes(self, shape: Shape) -> int:
         """What the streaming kernel moves. Scales alone are small at any shape."""
@@ -141,7 +147,11 @@ def _variants() -> list[Variant]:
     columns: dict[str, Any] = {"rowwise": False, "columnwise": True}
     backward: dict[str, Any] = {"call": "quantize_backward", **both}
     epilogue: dict[str, Any] = {"activation": "swiglu", "dbias": True, "swizzle": True, **backward}
-    ragged, unaligned = (6, 16), (0, 2)
+    norm: dict[str, Any] = {"call": "quantize_norm", "torchao": True}
+    routed: dict[str, Any] = {"activation": "swiglu", "row_factors": True}
+    routed_back: dict[str, Any] = {"dbias": False, "row_factors_grad": True, **routed}
+    any_size: dict[str, Any] = {"group_sizes": True, "group_align": 1}
+    odd, unaligned = (6, 16), (0, 2)
     # NVFP4 is given its amax, unless the name says "own amax".
     return [
         v("mxfp8 rowwise", 97, torchao=True),
@@ -156,7 +166,7 @@ def _variants() -> list[Variant]:
         v("nvfp4 rowwise f32", 97, amax=True, dtype="float32"),
         v("nvfp4 rowwise ue5m3", 97, amax=True, scale_type="ue5m3"),
         v("nvfp4 rowwise own amax", 97, torchao=True),
-        v("nvfp4 row-scaled own amax", 97, row_scaled=True),
+        v("nvfp4 row-scaled own amax", 97, row_scaled=True, torchao=True),
         v("mxfp4 rowwise", 97, torchao=True),
         v("mxfp4 rowwise swizzled", 97, swizzle=True),
         v("mxfp4 rowwise f16", 97, dtype="float16"),
@@ -170,6 +180,7 @@ def _variants() -> list[Variant]:
         v("mxfp8 both", 92, **both, torchao=True),
         v("mxfp8 both swizzled", 92, **both, swizzle=True),
         v("mxfp8 both 2D", 92, **both, block_2d=True),
+        v("mxfp8 both transposed", None, **both, transpose=True),
         v("nvfp4 both", 85, **both, amax=True, torchao=True),
         v("nvfp4 both swizzled", 85, **both, amax=True, swizzle=True),
         v("nvfp4 both 2D", 85, **both, amax=True, block_2d=True),
@@ -183,6 +194,20 @@ def _variants() -> list[Variant]:
         v("nvfp4 4over6 mae", 50, amax=True, four_over_six="mae"),
         v("nvfp4 4over6 mse", 50, amax=True, four_over_six="mse"),
         v("nvfp4 4over6 mse fast", 50, amax=True, four_over_six="mse", four_over_six_fast=True),
+        v("nvfp4 search", None, amax=True, search=True),
+        v("nvfp4 search with importance", None, amax=True, search=True, importance=True),
+        v("mxfp4 search", None, search=True),
+        # Norms
+        v("mxfp8 rmsnorm", 95, **norm),
+        v("mxfp8 rmsnorm residual", 95, **norm, residual=True),
+        v("nvfp4 rmsnorm", 95, **norm, amax=True),
+        v("nvfp4 rmsnorm residual", 95, **norm, amax=True, residual=True),
+        v("nvfp4 rmsnorm row-scaled", 95, **norm, row_scaled=True),
+        v("nvfp4 rmsnorm row-scaled residual", 95, **norm, row_scaled=True, residual=True),
+        v("nvfp4 rmsnorm swizzled", None, call="quantize_norm", amax=True, swizzle=True),
+        v("mxfp8 layernorm", 95, call="quantize_norm", norm="layer", bias=True),
+        v("nvfp4 layernorm", 95, call="quantize_norm", norm="layer", bias=True, amax=True),
+        v("mxfp8 rmsnorm both", None, call="quantize_norm", **both),
         # Dequantize
         v("mxfp8 dequantize", 88, call="dequantize", torchao=True),
         v("mxfp8 dequantize swizzled", 88, call="dequantize", swizzle=True),
@@ -200,6 +225,20 @@ def _variants() -> list[Variant]:
         v("nvfp4 grouped dequantize", 88, group_sizes=True, call="dequantize"),
         v("mxfp8 grouped swiglu both", 85, group_sizes=True, activation="swiglu", **both),
         v("mxfp8 grouped dbias both", 85, group_sizes=True, dbias=True, **backward),
+        v("mxfp8 any sizes rowwise", 90, **any_size),
+        v("mxfp8 any sizes swizzled", 90, **any_size, swizzle=True),
+        v("mxfp8 any sizes both", 90, **any_size, **both),
+        v("nvfp4 any sizes rowwise", 90, **any_size, amax=True),
+        v("nvfp4 any sizes swizzled", 90, **any_size, amax=True, swizzle=True),
+        v("mxfp8 any sizes dequantize", None, **any_size, call="dequantize"),
+        # Activations with a factor for each row
+        v("bf16 scaled swiglu", 90, call="activate", **routed),
+        v("bf16 scaled dswiglu", 90, call="activate_backward", **routed_back),
+        v("mxfp8 scaled swiglu rowwise", 90, **routed),
+        v("mxfp8 scaled swiglu grouped both", 90, **routed, **both, group_sizes=True),
+        v("mxfp8 scaled dswiglu rowwise", 90, call="quantize_backward", **routed_back),
+        v("mxfp8 scaled dswiglu both", None, **backward, **routed_back),
+        v("nvfp4 scaled swiglu rowwise", 90, **routed, amax=True),
         # Fusions
         v("mxfp8 swiglu rowwise", 92, activation="swiglu", torchao=True),
         *(v(f"mxfp8 {name} both", 85, activation=name, **both) for name in PLAIN + GATED),
@@ -234,10 +273,10 @@ def _variants() -> list[Variant]:
         v("nvfp4 swizzle", None, call="swizzle"),
         v("nvfp4 unswizzle", None, call="unswizzle", swizzle=True),
         # Awkward shapes
-        v("mxfp8 ragged rowwise", 85, trim=ragged),
-        v("mxfp8 ragged both swizzled", 85, trim=ragged, **both, swizzle=True),
-        v("nvfp4 ragged rowwise", 85, trim=ragged, amax=True),
-        v("nvfp4 ragged both swizzled", 85, trim=ragged, amax=True, **both, swizzle=True),
+        v("mxfp8 odd shape rowwise", 85, trim=odd),
+        v("mxfp8 odd shape both swizzled", 85, trim=odd, **both, swizzle=True),
+        v("nvfp4 odd shape rowwise", 85, trim=odd, amax=True),
+        v("nvfp4 odd shape both swizzled", 85, trim=odd, amax=True, **both, swizzle=True),
         v("mxfp8 unaligned rowwise", 50, trim=unaligned),
         v("mxfp8 unaligned both", 50, trim=unaligned, **both),
         v("nvfp4 unaligned rowwise", 50, trim=unaligned, amax=True),

@@ -38,6 +38,7 @@ def test_every_variant_has_a_row(rehearsal):
         ("nvfp4 row-scaled own amax", 2 + 1 / 2 + 1 / 16),
         ("nvfp4 both row-scaled own amax", 2 * 2 + 2 * (1 / 2 + 1 / 16)),
         ("mxfp8 swiglu rowwise", 2 + (1 + 1 / 32) / 2),
+        ("nvfp4 rmsnorm row-scaled residual", 3 * 2 + 1 / 2 + 1 / 16),
         ("mxfp8 dbias both", 2 + 2 * (1 + 1 / 32)),
         ("mxfp8 MoE epilogue", 2 + 1 + 2 * (1 + 1 / 32)),
     ],
