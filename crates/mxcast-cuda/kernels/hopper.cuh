@@ -31,6 +31,16 @@ INLINE void store_shared(u32 to, const float* values) {
                : "memory");
 }
 
+// Starts to copy a word to shared memory, or a zero if it does not exist.
+INLINE void copy_word(u32 to, const u8* from, bool exists) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+               "r"(exists ? 4 : 0)
+               : "memory");
+}
+
+// Lets wgmma see the words that this thread has waited for.
+INLINE void fence_words() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Loads from the shared memory of the cluster's thread block `rank`.
 INLINE void load_from_cluster(float (&values)[4], u32 rank, u32 from) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(from) : "r"(rank));
@@ -62,6 +72,11 @@ template <int REGISTERS> INLINE void grow_registers() {
 // come.
 struct Barrier {
   u32 address;
+
+  // Arrives once this thread's words have been copied.
+  INLINE void arrive_after_words() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
 
   INLINE void initialise(u32 arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));

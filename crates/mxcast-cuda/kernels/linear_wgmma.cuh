@@ -4,6 +4,10 @@
 // One warpgroup has the copy engine fill a ring of stages with x and with the weights as they are
 // stored. The others decode the weights into registers, and multiply them by x where it lies. A
 // thread block goes through tile after tile, or else a cluster divides the K of one tile.
+//
+// The lanes of a quad give wgmma neighbouring pairs of a row. So either each lane picks its pairs
+// from every chunk, or x is PERMUTED to let it decode one whole chunk of every four. That is less
+// work for each weight and more for each token, since the copy engine cannot permute.
 #pragma once
 
 #include "hopper.cuh"
@@ -59,6 +63,23 @@ template <class C> struct Share {
   }
 };
 
+// Has a warp copy one stage of x. Of each four chunks, pair p of chunk t becomes pair 4p + t.
+template <class C>
+INLINE void copy_permuted(const LinearArguments& arguments, const LinearTile& tile, u32 stage,
+                          u32 to) {
+  using Ring = ::Ring<C>;
+  const u32 col = stage * Ring::COLS + 32 * lane_in_quad() + 2 * quad();
+  const u8* from = arguments.x + 2 * (tile.token * arguments.x_stride + col);
+  UNROLL_4 for (u32 token = 0; token < tile.tokens; ++token, from += 2 * arguments.x_stride) {
+    u32 row = to + 128 * token + (4 * lane() ^ token % 8 * 16);
+    UNROLL for (u32 box = 0; box < Ring::COLS / Ring::BOX_COLS; ++box) {
+      u32 ahead = box / 2 * 128 + box % 2 * 16;
+      hopper::copy_word(row + box * Ring::BOX_BYTES, from + 2 * ahead,
+                        col + ahead < arguments.extent.cols);
+    }
+  }
+}
+
 template <class C> INLINE void fill_ring(const TiledLinearArguments& tiled) {
   using Ring = ::Ring<C>;
   const LinearArguments& arguments = tiled.linear;
@@ -71,13 +92,17 @@ template <class C> INLINE void fill_ring(const TiledLinearArguments& tiled) {
     ROLLED for (u32 stage = share.first_stage; stage < share.end_stage; ++stage, ring.advance()) {
       ring.emptied().wait(ring.lap ^ 1);
       if (lane() == 0) {
-        ring.filled().arrive_expecting(Ring::BYTES);
+        ring.filled().arrive_expecting(Ring::BYTES - (C::PERMUTED ? Ring::X_BYTES : 0));
         hopper::copy_box(ring.weights(), tiled.weight_map, u32(tile.expert.first_row) + tile.row,
                          stage * Ring::ROW_BYTES, ring.filled());
-        UNROLL for (u32 box = 0; box < Ring::COLS / Ring::BOX_COLS; ++box) {
+        UNROLL for (u32 box = 0; !C::PERMUTED && box < Ring::COLS / Ring::BOX_COLS; ++box) {
           hopper::copy_box(ring.x() + box * Ring::BOX_BYTES, tiled.x_map, tile.token,
                            stage * Ring::COLS + box * Ring::BOX_COLS, ring.filled());
         }
+      }
+      if constexpr (C::PERMUTED) {
+        copy_permuted<C>(arguments, tile, stage, ring.x());
+        ring.filled().arrive_after_words();
       }
       // Scales have too many layouts for the copy engine, so their readers get them from the L2.
       // A sector of compact ones serves several stages, and one of swizzled ones several rows.
@@ -130,8 +155,10 @@ template <class C> struct WarpgroupProduct {
     hopper::Barrier previous = {};
     ROLLED for (u32 stage = share.first_stage; stage < share.end_stage; ++stage, ring.advance()) {
       set_multipliers(scales);
-      load_scales();
+      if constexpr (!C::PERMUTED) load_scales();
       ring.filled().wait(ring.lap);
+      // The fence would wait for loads.
+      if constexpr (C::PERMUTED) hopper::fence_words(), load_scales();
       UNROLL for (int chunk = 0; chunk < CHUNKS; chunk += C::BATCH) {
         multiply_batch(ring, chunk);
         // The batch before this one is done, and with it the stage before.
@@ -146,14 +173,20 @@ template <class C> struct WarpgroupProduct {
 
  private:
   using Batch = u32[2 * C::BATCH][4];
+  static constexpr int PIECES = Widen::WORDS / 4;
 
   u32 selector = kept(Widen::selector(lane_in_quad()));
-  u32 offsets[2] = {kept(Ring::weight_offset(row(0), 0)), kept(Ring::weight_offset(row(1), 0))};
+  u32 offsets[2] = {kept(first_offset(0)), kept(first_offset(1))};
+  u32 own_chunks[2][Widen::WORDS];  // if x is permuted
   // Those of this stage.
   u32 multipliers[2][OWN_CHUNKS];
   bool has_large_scale;
 
   static INLINE u32 row(int r) { return first_row() + 2 * quad() + r; }
+
+  static INLINE u32 first_offset(int r) {
+    return Ring::weight_offset(row(r), C::PERMUTED ? lane_in_quad() * PIECES : 0);
+  }
 
   INLINE void set_multipliers(const u32 (&scales)[2][OWN_CHUNKS]) {
     u32 largest = 0;
@@ -164,23 +197,30 @@ template <class C> struct WarpgroupProduct {
     }
   }
 
-  // x stays in its order, so each lane reads its rows' whole chunks and picks its pair of each
-  // octet.
-  INLINE void decode(Batch& weights, const Ring& ring, int first, bool large) const {
-    constexpr int PIECES = Widen::WORDS / 4;
+  // A chunk of one of this lane's rows, counted from that of its first offset.
+  INLINE void load(u32 (&codes)[Widen::WORDS], const Ring& ring, int r, int chunk) const {
     // Two short rows share their place in the swizzle, which saves an address.
     constexpr bool SHORT = Ring::ROW_BYTES == 64;
+    UNROLL for (int i = 0; i < PIECES; ++i) {
+      u32 piece = ring.x() + offsets[SHORT ? 0 : r] ^ (chunk * PIECES + i) * 16;
+      hopper::load_shared(codes + 4 * i, piece + Ring::X_BYTES + (SHORT ? r * 64 : 0));
+    }
+  }
+
+  // The operands for the columns of x's chunks from `first` on.
+  INLINE void decode(Batch& weights, const Ring& ring, int first, bool large) const {
     UNROLL for (int chunk = first; chunk < first + C::BATCH; ++chunk) {
       UNROLL for (int r = 0; r < 2; ++r) {
-        u32 codes[Widen::WORDS];
-        u32 of_chunk = __shfl_sync(ALL_LANES, multipliers[r][chunk / 4], chunk % 4, 4);
-        UNROLL for (int i = 0; i < PIECES; ++i) {
-          u32 piece = ring.x() + offsets[SHORT ? 0 : r] ^ (chunk * PIECES + i) * 16;
-          hopper::load_shared(codes + 4 * i, piece + Ring::X_BYTES + (SHORT ? r * 64 : 0));
+        u32 codes[Widen::WORDS], factors = multipliers[r][chunk / 4];
+        if constexpr (!C::PERMUTED) {
+          factors = __shfl_sync(ALL_LANES, factors, chunk % 4, 4);
+          load(codes, ring, r, chunk);
         }
-        UNROLL for (int octet = 0; octet < 4; ++octet) {
-          u32& pair = weights[2 * (chunk - first) + octet / 2][octet % 2 * 2 + r];
-          pair = Widen::pair(codes, octet, selector, of_chunk, large);
+        UNROLL for (int i = 0; i < 4; ++i) {
+          weights[2 * (chunk - first) + i / 2][i % 2 * 2 + r] =
+              C::PERMUTED
+                  ? Widen::pair(own_chunks[r], chunk % 4, Widen::selector(i), factors, large)
+                  : Widen::pair(codes, i, selector, factors, large);
         }
       }
     }
@@ -189,6 +229,8 @@ template <class C> struct WarpgroupProduct {
   // The decoding of one batch overlaps the multiplying of the one before.
   INLINE void multiply_batch(const Ring& ring, int first) {
     Batch weights;
+    if (C::PERMUTED && first % 4 == 0)
+      load(own_chunks[0], ring, 0, first), load(own_chunks[1], ring, 1, first);
     if (has_large_scale) decode(weights, ring, first, true);
     else decode(weights, ring, first, false);
     UNROLL for (int i = 0; i < 8 * C::BATCH; ++i) hopper::pin(weights[i / 4][i % 4]);
@@ -257,7 +299,7 @@ template <class C> INLINE void linear_wgmma(const TiledLinearArguments& argument
   Ring<C> ring;
   if (threadIdx.x < C::STAGES) {
     ring.stage = threadIdx.x;
-    ring.filled().initialise(1), ring.emptied().initialise(READERS);
+    ring.filled().initialise(C::PERMUTED ? 1 + WARP : 1), ring.emptied().initialise(READERS);
   } else if (threadIdx.x == READERS * WARP) {
     hopper::prefetch_map(arguments.x_map), hopper::prefetch_map(arguments.weight_map);
   }

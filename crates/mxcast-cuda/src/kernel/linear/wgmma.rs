@@ -27,6 +27,9 @@ const MOST_STAGES: u32 = 12;
 /// The bytes of a token in one box of x.
 const X_BOX_BYTES: u32 = 128;
 
+/// With more tokens, permuting x costs more than it saves.
+const MOST_PERMUTED: u32 = 32;
+
 arguments! {
     TiledLinearArguments { x_map: [u64; 16], weight_map: [u64; 16], linear: LinearArguments }
 }
@@ -72,9 +75,10 @@ impl WgmmaTile {
         let reader = ((each * (warpgroups + 1) - 32) / warpgroups / 8 * 8).min(232);
         let filler = each * (warpgroups + 1) - reader * warpgroups;
 
+        let permuted = u32::from(tokens <= MOST_PERMUTED);
         let sizes = format!(
             "THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, STAGE_COLS = {cols}, \
-             BATCH = {batch}, STAGES = {stages}, SHARED_BYTES = {shared_memory}, \
+             PERMUTED = {permuted}, BATCH = {batch}, STAGES = {stages}, SHARED_BYTES = {shared_memory}, \
              MOST_SPLITS = {MOST_SPLITS}, READER_REGISTERS = {reader}, FILLER_REGISTERS = {filler}"
         );
         let name = format!("{config:?} with {self:?}");
