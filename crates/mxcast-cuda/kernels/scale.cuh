@@ -47,7 +47,9 @@ template <class ScaleType> struct TensorScale {
     return {code, fminf(1 / (ScaleType::get(code, 0) * inverse_gain), FLOAT_MAX)};
   }
 
-  INLINE Scale block(float block_amax) const { return nearest(block_amax * (gain * (1.0f / 6))); }
+  INLINE Scale block(float block_amax) const {
+    return nearest(fminf(block_amax * (gain * (1.0f / 6)), FLOAT_MAX));
+  }
 
   // 4over6 tries the scales that map a block's amax to 6 and, with a `stretch` of 1.5, to 4.
   INLINE Scale candidate(float block_amax, float stretch) const {
