@@ -147,6 +147,8 @@ inline int __any_sync(unsigned mask, int vote, SIMT_LINE) {
 }
 inline int __all_sync(unsigned mask, int vote, SIMT_LINE) { return !__any_sync(mask, !vote, line); }
 
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+
 inline unsigned __reduce_add_sync(unsigned mask, unsigned value, SIMT_LINE) {
   const unsigned long long* values = simt::exchange(mask, value, line);
   unsigned sum = 0;

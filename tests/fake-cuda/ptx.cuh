@@ -41,9 +41,12 @@ static u32 max_magnitude(u32 a, u32 b, u32 infinity) {
 inline void wait_for_predecessor() {}
 inline void release_successor() { simt::release_successor(); }
 // The fake devices have no clusters.
-inline void arrive_in_cluster() { __builtin_trap(); }
-inline void wait_for_cluster() { __builtin_trap(); }
-inline void store_in_cluster(float*, u32, float) { __builtin_trap(); }
+template <int ROOM> struct Mailbox {
+  float slots[ROOM];
+  void open(u32) { __builtin_trap(); }
+  void send(u32, u32, float) { __builtin_trap(); }
+  void wait() { __builtin_trap(); }
+};
 inline void prefetch(const void* address) { (void)*static_cast<const volatile u8*>(address); }
 inline void prefetch(const void* address, u32 bytes) {
   for (u32 i = 0; i < bytes; i += 16) (void)static_cast<const volatile uint4*>(address)[i / 16].x;

@@ -5,6 +5,7 @@
 #pragma once
 
 #define INLINE __device__ __forceinline__
+#define INLINED __attribute__((always_inline))  // for a lambda
 #define OUTLINE __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define UNROLL_4 _Pragma("unroll 4")

@@ -63,14 +63,14 @@ template <class C> struct Share {
   }
 };
 
-// Has a warp copy one stage of x. Of each four chunks, pair p of chunk t becomes pair 4p + t.
+// Has a warpgroup copy one stage of x. Of each four chunks, pair p of chunk t becomes pair 4p + t.
 template <class C>
 INLINE void copy_permuted(const LinearArguments& arguments, const LinearTile& tile, u32 stage,
                           u32 to) {
   using Ring = ::Ring<C>;
   const u32 col = stage * Ring::COLS + 32 * lane_in_quad() + 2 * quad();
-  const u8* from = arguments.x + 2 * (tile.token * arguments.x_stride + col);
-  UNROLL_4 for (u32 token = 0; token < tile.tokens; ++token, from += 2 * arguments.x_stride) {
+  ROLLED for (u32 token = warp() % 4; token < tile.tokens; token += 4) {
+    const u8* from = arguments.x + 2 * ((tile.token + token) * arguments.x_stride + col);
     u32 row = to + 128 * token + (4 * lane() ^ token % 8 * 16);
     UNROLL for (u32 box = 0; box < Ring::COLS / Ring::BOX_COLS; ++box) {
       u32 ahead = box / 2 * 128 + box % 2 * 16;
@@ -91,6 +91,11 @@ template <class C> INLINE void fill_ring(const TiledLinearArguments& tiled) {
     const Weight<C> weight(arguments.weight, arguments.extent, tile.expert);
     ROLLED for (u32 stage = share.first_stage; stage < share.end_stage; ++stage, ring.advance()) {
       ring.emptied().wait(ring.lap ^ 1);
+      if constexpr (C::PERMUTED) {
+        copy_permuted<C>(arguments, tile, stage, ring.x());
+        ring.filled().arrive_after_words();
+        if (warp() % 4 > 0) continue;
+      }
       if (lane() == 0) {
         ring.filled().arrive_expecting(Ring::BYTES - (C::PERMUTED ? Ring::X_BYTES : 0));
         hopper::copy_box(ring.weights(), tiled.weight_map, u32(tile.expert.first_row) + tile.row,
@@ -99,10 +104,6 @@ template <class C> INLINE void fill_ring(const TiledLinearArguments& tiled) {
           hopper::copy_box(ring.x() + box * Ring::BOX_BYTES, tiled.x_map, tile.token,
                            stage * Ring::COLS + box * Ring::BOX_COLS, ring.filled());
         }
-      }
-      if constexpr (C::PERMUTED) {
-        copy_permuted<C>(arguments, tile, stage, ring.x());
-        ring.filled().arrive_after_words();
       }
       // Scales have too many layouts for the copy engine, so their readers get them from the L2.
       // A sector of compact ones serves several stages, and one of swizzled ones several rows.
@@ -299,7 +300,8 @@ template <class C> INLINE void linear_wgmma(const TiledLinearArguments& argument
   Ring<C> ring;
   if (threadIdx.x < C::STAGES) {
     ring.stage = threadIdx.x;
-    ring.filled().initialise(C::PERMUTED ? 1 + WARP : 1), ring.emptied().initialise(READERS);
+    ring.filled().initialise(C::PERMUTED ? 1 + hopper::WARPGROUP : 1),
+        ring.emptied().initialise(READERS);
   } else if (threadIdx.x == READERS * WARP) {
     hopper::prefetch_map(arguments.x_map), hopper::prefetch_map(arguments.weight_map);
   }
@@ -309,7 +311,7 @@ template <class C> INLINE void linear_wgmma(const TiledLinearArguments& argument
   u32 role = __shfl_sync(ALL_LANES, warp(), 0);
   if (role >= READERS) {
     hopper::shrink_registers<C::FILLER_REGISTERS>();
-    if (role == READERS) fill_ring<C>(arguments);
+    if (C::PERMUTED || role == READERS) fill_ring<C>(arguments);
   } else {
     hopper::grow_registers<C::READER_REGISTERS>();
     drain_ring<C>(arguments.linear);

@@ -53,10 +53,9 @@ INLINE void raise_amax(const PassArguments& arguments, const Member& member, flo
 template <class C>
 INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& source) {
   constexpr u32 WARPS = C::THREADS / WARP, DEPTH = C::BATCH, MOST_BLOCKS = 8;
-  __shared__ float partial[MOST_BLOCKS * WARPS];
+  __shared__ ptx::Mailbox<MOST_BLOCKS * WARPS> partial;
   const u32 blocks = arguments.cluster, rank = blockIdx.x & (blocks - 1);
-  // A block's shared memory exists once it has started.
-  if (blocks > 1) ptx::arrive_in_cluster();
+  if (blocks > 1) partial.open(blocks * WARPS);
   float amax = 0;
   ROLLED for (u32 thread = rank * C::THREADS + threadIdx.x;; thread += blocks * C::THREADS) {
     Place place = arguments.raster.place(thread);
@@ -67,16 +66,13 @@ INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& sou
     amax = fmaxf(amax, amax_of(runs));
   }
   amax = max_of_warp(amax);
-  float* slot = &partial[rank * WARPS + warp()];
   if (blocks > 1) {
-    ptx::wait_for_cluster();
-    if (lane() < blocks) ptx::store_in_cluster(slot, lane(), amax);
-    ptx::arrive_in_cluster(), ptx::wait_for_cluster();
+    partial.send(blocks, rank * WARPS + warp(), amax), partial.wait();
   } else {
-    if (lane() == 0) *slot = amax;
+    if (lane() == 0) partial.slots[warp()] = amax;
     __syncthreads();
   }
-  for (u32 i = lane(); i < blocks * WARPS; i += WARP) amax = fmaxf(amax, partial[i]);
+  for (u32 i = lane(); i < blocks * WARPS; i += WARP) amax = fmaxf(amax, partial.slots[i]);
   return max_of_warp(amax);
 }
 

@@ -35,27 +35,53 @@ INLINE void prefetch(const void* address, u32 bytes) {
 #endif
 }
 
-// The two halves of a barrier for the whole cluster. Clusters need sm_90.
-INLINE void arrive_in_cluster() {
-#if ARCH >= 90
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
-#endif
-}
+// Receives floats from every thread block of a cluster, in shared memory. It needs sm_90. Unlike a
+// barrier of the cluster it orders nothing else, and so does not wait for loads and stores.
+template <int ROOM> struct Mailbox {
+  u64 barrier;
+  float slots[ROOM];
 
-INLINE void wait_for_cluster() {
+  // Every thread calls these three in turn. `count` slots will be filled.
+  INLINE void open(u32 count) {
 #if ARCH >= 90
-  asm volatile("barrier.cluster.wait;" ::: "memory");
+    if (threadIdx.x == 0) {
+      asm volatile(
+          "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&barrier)),
+          "r"(4 * count)
+          : "memory");
+    }
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
-}
+  }
 
-// Stores to a variable in the shared memory of the cluster's thread block `rank`.
-INLINE void store_in_cluster(float* variable, u32 rank, float value) {
+  // The first `blocks` lanes of a warp put `value` into one slot of each block.
+  INLINE void send(u32 blocks, u32 slot, float value) {
 #if ARCH >= 90
-  u32 address = u32(__cvta_generic_to_shared(variable));
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+    if (lane() >= blocks) return;
+    asm volatile(
+        "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 done, "
+        "%1, %2;"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [done]; }" ::"r"(
+            address(slots + slot)),
+        "r"(address(&barrier)), "r"(lane()), "r"(bits(value))
+        : "memory");
 #endif
-}
+  }
+
+  INLINE void wait() {
+#if ARCH >= 90
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
+        "@!done bra again; }" ::"r"(address(&barrier))
+        : "memory");
+#endif
+  }
+
+ private:
+  static INLINE u32 address(void* variable) { return u32(__cvta_generic_to_shared(variable)); }
+};
 
 // The larger magnitude in each half, skipping NaN. The signs of the result have no meaning.
 #if ARCH >= 86

@@ -37,11 +37,13 @@ struct Scales {
     return line < padded_lines && block < padded_blocks;
   }
 
+  // Swizzled scales are tiles of 128 lines by 4 blocks. Within one, lines 32 apart are neighbours.
+  static INLINE u32 line_offset(u32 line) { return line % 32 * 16 + line % 128 / 32 * 4; }
+
   INLINE u8& at(Order order, u32 line, u32 block) const {
     if (order == Order::LineMajor) return data[u64(line) * stride + block];
     if (order == Order::BlockMajor) return data[u64(block) * stride + line];
-    // Tiles of 128 lines by 4 blocks. Within one, lines 32 apart are neighbours.
-    u32 within = line % 32 * 16 + line % 128 / 32 * 4 + block % 4;
+    u32 within = line_offset(line) + block % 4;
     return data[u64(line / 128 * 128) * padded_blocks + u64(block / 4) * 512 + within];
   }
 

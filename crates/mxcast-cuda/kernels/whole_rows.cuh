@@ -49,13 +49,13 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     if constexpr (Transform::MEASURES) measure();
     else if constexpr (HELD) fetch_affine(0);
     if constexpr (C::FINDS_AMAX) {
-      each([&](u32 k) { evaluate(k); });
+      each([&](u32 k) INLINED { evaluate(k); });
       float found = team.max(amax);
       epilogue.hold_found_amax(found);
       if (leads()) row_amaxes()[row] = found;
     }
     const Source<C> placed{source.arguments, source.extent, member};
-    each([&](u32 k) {
+    each([&](u32 k) INLINED {
       if constexpr (!C::FINDS_AMAX) evaluate(k);
       else if constexpr (!HELD) evaluate<false>(k);
       if constexpr (Epilogue::ROWS) {
@@ -90,15 +90,13 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     return ThreadTile::within(source.member.rows, source.width(), row, team.position(k));
   }
 
-  // Visits the number of each run that this warp reaches.
-  template <class Visit> INLINE void each(Visit visit) {
-    if constexpr (HELD) {
-      UNROLL for (u32 k = 0; k < PIECES; ++k) {
-        if (!team.reaches(k)) break;
-        visit(k);
-      }
-    } else {
+  // Visits the number of each run that this warp reaches. Held ones are unrolled by recursion:
+  // NVRTC 13.0 leaves so long a loop rolled, and the runs in local memory.
+  template <u32 K = 0, class Visit> INLINE void each(Visit visit) {
+    if constexpr (!HELD) {
       ROLLED for (u32 k = 0; team.reaches(k); ++k) visit(k);
+    } else if constexpr (K < PIECES) {
+      if (K == 0 || team.reaches(K)) visit(K), each<K + 1>(visit);
     }
   }
 
@@ -143,7 +141,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 
   // The mean of each value's `term(sum so far, value)`, over the row.
   template <class Prepare, class Term> INLINE float mean_of(Prepare prepare, Term term) {
-    each([&](u32 k) {
+    each([&](u32 k) INLINED {
       if constexpr (!HELD) prepare(k);
       float sums[2] = {};
       UNROLL for (int i = 0; i < RUN; ++i) {
@@ -163,7 +161,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       }
       fetch_affine(0);
     }
-    auto fetch_first = [&](u32 k) {
+    auto fetch_first = [&](u32 k) INLINED {
       piece(k).inputs = source.template fetch<HELD>(tile(k), 0);
       if (has_residual()) add_residual(k), store_sum(k);
     };
@@ -173,11 +171,11 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       terms.mean = mean_of(fetch_first, [](float sum, float x) { return sum + x; });
       if (leads()) transform().mean[row] = terms.mean;
       team.sync();
-      variance = mean_of([&](u32 k) { fetch_again(k); }, add_square);
+      variance = mean_of([&](u32 k) INLINED { fetch_again(k); }, add_square);
     } else {
       variance = mean_of(fetch_first, add_square);
     }
-    terms.factor = 1 / sqrtf(variance + transform().eps);
+    terms.factor = rsqrtf(variance + transform().eps);
     if (leads()) transform().rstd[row] = terms.factor;
   }
 

@@ -31,7 +31,7 @@ const X_BOX_BYTES: u32 = 128;
 const MOST_PERMUTED: u32 = 32;
 
 arguments! {
-    TiledLinearArguments { x_map: [u64; 16], weight_map: [u64; 16], linear: LinearArguments }
+    TiledLinearArguments { x_map: [u64; 16], weight_map: [u64; 16], linear: LinearArguments, padding: [u64; 6] }
 }
 
 /// The launch shape of one such kernel.
@@ -148,7 +148,7 @@ impl WgmmaTile {
             1 => tiles.min(self.resident as usize * problem.multiprocessors),
             splits => tiles * splits as usize,
         };
-        let arguments = TiledLinearArguments { x_map, weight_map, linear };
+        let arguments = TiledLinearArguments { x_map, weight_map, linear, padding: [0; 6] };
         queue.in_clusters_of(linear.splits).launch(kernel, blocks, &arguments)
     }
 }

@@ -68,7 +68,9 @@ pub(super) fn launch(
             let height = rows.div_ceil((shape.depth * step) as usize) * step as usize;
             let mut grid = Grid::of_rows(whole, height, width, threads);
             if pass.finds_amax {
-                arguments.cluster = cluster(queue.context.gpu());
+                // One block has as many loads in flight as a few rows need.
+                let is_few = whole.rows.div_ceil(shape.batch as usize) * width <= threads as usize;
+                arguments.cluster = if is_few { 1 } else { cluster(queue.context.gpu()) };
                 grid.blocks = grid.blocks.next_multiple_of(arguments.cluster as usize);
                 queue = queue.in_clusters_of(arguments.cluster);
             }

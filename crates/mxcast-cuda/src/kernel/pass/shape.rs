@@ -177,6 +177,9 @@ impl PassShape {
         if let Walk::WholeRows { threads } = walk {
             walk = whole_rows(knob("THREADS", threads));
         }
+        if let Walk::Rows { threads, step } = walk {
+            walk = rows(knob("THREADS", threads), step);
+        }
         if let Walk::Tiles { rows, cols } = walk {
             walk = tiles(knob("ROWS", rows), knob("COLS", cols));
         }
