@@ -76,7 +76,7 @@ impl<'a> Plan<'a> {
             }
         };
         (fits && cast.config().stays_in_rows())
-            .then(|| Job::Pass(Pass { source: *source, finds_amax: true, ..*cast }))
+            .then_some(Job::Pass(Pass { source: *source, finds_amax: true, ..*cast }))
     }
 
     /// Has the rows of `source`, which every pass so far reads, reduced once: by the first pass if
