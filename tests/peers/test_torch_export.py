@@ -82,6 +82,9 @@ def test_with_default_options_emulation_export_and_convert_agree(family, format,
         ("nvfp4", {"mode": "training"}),
         ("nvfp4", {"mode": "activations", "four_over_six": "mae", "scale_bound": 256}),
         ("nvfp4", {"amax": 0.25, "swizzle": True}),
+        ("nvfp4", {"mode": "training", "search": True}),
+        ("mxfp4", {"search": True}),
+        ("nvfp4", {"global_scale": 4096.0}),
         ("nvfp4", {"rng": (1, 2)}),
         ("mxfp4", {"mode": "activations", "scale_rounding": "up"}),
         ("mxfp8", {"mode": "training", "scale_rounding": "floor", "block_2d": True}),
@@ -209,6 +212,13 @@ def with_nan(name):
     return model
 
 
+def always_tied():
+    config = tf.T5Config(vocab_size=128, d_model=32, d_kv=16, d_ff=32, num_layers=1, num_heads=2)
+    model = tf.T5ForConditionalGeneration(config)
+    emulate_linears(model, "nvfp4")
+    return model
+
+
 def with_an_adapter():
     model = emulated()
     attention = model.model.layers[0].self_attn
@@ -228,6 +238,7 @@ REFUSALS = {
     ),
     "has a global scale of its own": emulated_one_by_one,
     "no engine loads gpt-oss": lambda: emulated("mxfp8", "gpt_oss", lambda n, _: "layers" in n),
+    "lm_head.weight is quantized, and a T5ForConditionalGeneration always ties": always_tied,
     "o_proj.weight holds NaN": lambda: with_nan("model.layers.1.self_attn.o_proj.weight"),
     "model.norm.weight .* holds NaN": lambda: with_nan("model.norm.weight"),
     "v_proj.base.weight, unlike a LlamaForCausalLM": with_an_adapter,

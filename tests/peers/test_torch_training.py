@@ -171,6 +171,19 @@ def test_a_refusal_changes_nothing(keywords, message):
     assert all(type(layer) is nn.Linear for layer in model)
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+def test_the_search_brings_the_weights_closer_and_trains(format):
+    layer, errors = nn.Linear(64, 96, bias=False), []
+    for options in ({"block_2d": False}, {"search": True}):
+        emulate_linears(layer, format, mode="training", **options)
+        y, x_grad, _ = products(layer, torch.eye(64), floats(64, 96))
+        errors.append(error(y.T, layer.weight))
+        assert error(x_grad, floats(64, 96) @ layer.weight) < 0.3
+    assert errors[1] < errors[0]
+    with pytest.raises(TypeError, match="importance is given"):
+        emulate_linears(layer, format, search=True, importance=torch.ones(64))
+
+
 def test_a_replaced_forward_is_refused():
     layer = nn.Linear(32, 32)
     layer.forward = layer.forward

@@ -41,7 +41,7 @@ def emulate_linears(
             function is given a layer's name and the layer, and says whether to change it. For a
             stack of experts it is given each projection, as an `nn.Linear` with no values.
         weight_options: Keywords of `fake_quantize` for the weights. When training in NVFP4,
-            `block_2d` is True by default.
+            `block_2d` is True by default, unless `search` is, which judges each block by itself.
 
     Raises:
         TypeError, ValueError: An argument is wrong or a layer does not fit. Nothing has changed.
@@ -50,8 +50,12 @@ def emulate_linears(
         raise ValueError(f"mode is {mode!r}: it must be 'weights', 'activations' or 'training'")
     if isinstance(filter, str) and filter != "convert":
         raise ValueError(f"filter is {filter!r}: it must be 'convert', a function or None")
-    if mode == "training" and format == "nvfp4":
+    if mode == "training" and format == "nvfp4" and not weight_options.get("search"):
         weight_options = {"block_2d": True, **weight_options}
+    if weight_options.get("importance") is not None:
+        raise TypeError(
+            "importance is given: it fits one matrix, so emulate_linears cannot take it"
+        )
     fake_quantize(torch.zeros(2, 2, device="cpu"), format, columnwise=False, **weight_options)
 
     layers, obstacles = {}, {}
@@ -62,12 +66,12 @@ def emulate_linears(
             raise ValueError(f"layer {name!r} {obstacle}, or leave the layer out with filter")
         else:
             obstacles[name] = obstacle
-    if not layers:
-        raise ValueError("model has no nn.Linear" + " that filter accepts" * (filter is not None))
     if obstacles:
         name, obstacle = next(iter(obstacles.items()))
         message = f"{len(obstacles)} layers are not emulated, such as {name!r}, which {obstacle}"
         warnings.warn(message, stacklevel=2)
+    if not layers:
+        raise ValueError("model has no nn.Linear" + " that filter accepts" * (filter is not None))
 
     for layer in layers.values():
         _restore(layer)

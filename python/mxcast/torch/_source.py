@@ -58,10 +58,14 @@ def _skeleton(model: Any, snapshot: Snapshot) -> Any:
     if _quantized_and_tied(model, snapshot):
         # The head computes with other values than the embedding, so each is stored.
         config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
+        config = type(config).from_dict(config.to_dict())  # Some configs undo that when read.
     with torch.device("meta"):
         skeleton = kind(config)
     if tied := _quantized_and_tied(skeleton, snapshot):
-        raise ValueError(f"{min(tied)} is quantized, and a {kind.__name__} always ties it")
+        raise ValueError(
+            f"{min(tied)} is quantized, and a {kind.__name__} always ties it to another weight: "
+            "leave the layer out with filter"
+        )
     needed, found = skeleton.state_dict(), snapshot.plain.keys() | snapshot.quantized.keys()
     for key in sorted(found ^ needed.keys(), key=lambda key: (key in needed, key)):
         raise ValueError(
@@ -98,15 +102,15 @@ def _stored_names(skeleton: Any, snapshot: Snapshot) -> dict[str, str]:
     keys = [key for key in snapshot.quantized if key.endswith(".weight")]
     weights = {key: skeleton.get_parameter(key).detach() for key in keys}
     stored = {id(tensor): key for key, tensor in _as_stored(skeleton, weights).items()}
-    if rearranged := [key for key in keys if id(weights[key]) not in stored]:
-        _warn_of_own_name(rearranged[0])
+    if any(id(weight) not in stored for weight in weights.values()):
+        _warn_of_own_names("some linear layers")
     return {key: stored.get(id(weights[key]), key).removesuffix(".weight") for key in keys}
 
 
-def _warn_of_own_name(key: str) -> None:
+def _warn_of_own_names(layers: str) -> None:
     warnings.warn(
-        f"transformers rearranges weights such as {key} when it saves them, which quantized ones "
-        "do not allow: they keep their names, by which other loaders may not know them",
+        f"transformers saves {layers} in a form that has no quantized counterpart: the weights "
+        "keep the names that they have in memory, which other loaders may not know",
         stacklevel=1,
     )
 
@@ -136,7 +140,7 @@ def _experts(
     if match := _BANK.fullmatch(example):
         bank = match[1]
     else:
-        _warn_of_own_name(key)
+        _warn_of_own_names(type(family).__name__)
     leaves = _PARTS[projection][example.endswith(".w2.weight")]
     tensors: dict[str, Tensor] = {}
     height = len(codes[0].data) // len(leaves)
