@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from ._frameworks import FRAMEWORKS, Array, check_tensor, framework_of
-from ._groups import Groups, Sizes
+from ._groups import NO_GROUPS, Groups, Sizes
 from ._options import as_number
 from ._plan import NOOP_NEEDS_OUT, Plan, plan_call
 from ._quantized import BUFFERS, Quantized, check_buffers, check_out, check_room
@@ -29,8 +29,11 @@ def prepare_cast(
 
     `keywords` are the `CastKeywords`. Their tensors are taken out, which leaves the options.
     """
-    global_scale = keywords.pop("global_scale", None)
-    row_factors, importance = keywords.pop("row_factors", None), keywords.pop("importance", None)
+    global_scale = row_factors = importance = None
+    if keywords:
+        global_scale = keywords.pop("global_scale", None)
+        row_factors = keywords.pop("row_factors", None)
+        importance = keywords.pop("importance", None)
     plan, groups = plan_call(operation, x, grad, group_sizes, group_columns, format, keywords)
     if amax is not None:
         amax = number_or_tensor(amax, "amax")
@@ -54,18 +57,22 @@ def prepare_cast(
             check_room(out, plan)
     if noop is not None:
         _check_noop(noop, out, groups)
-    source = (row_factors, grad, *groups, plan.scales_fit)
-    return plan, groups, (x, amax, global_scale, columnwise_amax, rng, noop, importance, *source)
+    inputs: tuple[Any, ...] = (x, amax, global_scale, columnwise_amax, rng, noop, importance)
+    if groups is not NO_GROUPS:
+        inputs += (row_factors, grad, *groups, plan.scales_fit)
+    elif row_factors is not None or grad is not None:
+        inputs += (row_factors, grad)
+    return plan, groups, inputs
 
 
 def backward_inputs(grad: Array, x: Array | None, activation: object) -> tuple[Array, Array | None]:
     """The `x` and `grad` of a native function, which takes a plain gradient as its `x`."""
-    framework_of(grad, "grad")
+    framework = framework_of(grad, "grad")
     if activation is None:
         if x is not None:
             raise ValueError("x cannot be combined with activation=None: name one, or pass x=None")
         return grad, None
-    if framework_of(x, "x") is not framework_of(grad, "grad"):
+    if framework_of(x, "x") is not framework:
         raise TypeError(f"x is a {type(x).__name__}: it must be of the same framework as grad")
     return x, grad
 

@@ -57,9 +57,6 @@ class CastKeywords(Options, total=False):
     importance: Any
 
 
-RARE_TENSORS = CastKeywords.__optional_keys__ - Options.__optional_keys__
-
-
 class Storage(NamedTuple):
     """The options that say how stored bytes are read, after defaults."""
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ._frameworks import Array, Framework, Spec, dtype_name, framework_of
-from ._groups import Grouping, Groups, Sizes, divide
+from ._frameworks import FRAMEWORKS, Array, Framework, Spec, dtype_name, framework_of
+from ._groups import NO_GROUPING, NO_GROUPS, Grouping, Groups, Sizes, divide
 from ._options import GROUP_ALIGN, Storage, bind, checked, resolve_storage
 
 NOOP_NEEDS_OUT = "noop cannot be combined with out=None: a call that is skipped has no result"
@@ -103,15 +103,17 @@ def plan_call(
     options: Mapping[str, object],
 ) -> tuple[Plan, Groups]:
     """The plan of `operation` on these arguments, and their groups."""
-    framework = framework_of(x, "x")
+    framework = FRAMEWORKS.get(type(x)) or framework_of(x, "x")
     signature = framework.signature(x)
     if grad is not None:
         framework_of(grad, "grad").check(grad, "grad")
-    align = options.get("group_align")
-    groups = divide(framework, x, signature[0], group_sizes, group_columns, align)
-    key = (operation, framework, signature, groups.grouping, grad is not None, format)
+    groups, grouping, backward = NO_GROUPS, NO_GROUPING, grad is not None
+    if group_sizes is not None or group_columns is not None:
+        align = options.get("group_align")
+        groups = divide(framework, x, signature[0], group_sizes, group_columns, align)
+        grouping = groups.grouping
     try:
-        plan = make_plan(*key, **options)
+        plan = make_plan(operation, framework, signature, grouping, backward, format, **options)
     except TypeError:
         checked({"format": format, **options})  # Names an option that cannot be hashed.
         raise

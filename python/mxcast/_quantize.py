@@ -7,13 +7,14 @@ operators. That is why it spells out, for the commonest arguments, what `prepare
 from __future__ import annotations
 
 import importlib
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ._frameworks import FRAMEWORKS, Array, framework_of, is_dtensor
+from ._frameworks import FRAMEWORKS, Array, Framework, framework_of, is_dtensor
 from ._groups import NO_GROUPING, NO_GROUPS, Sizes
 from ._operands import backward_inputs, number_or_tensor, prepare_cast
-from ._options import RARE_TENSORS, CastKeywords, check_keywords, checked
-from ._plan import gradient_specs, make_plan
+from ._options import CastKeywords, check_keywords, checked
+from ._plan import Plan, gradient_specs, make_plan
 from ._quantized import BUFFERS, Quantized, assemble, check_buffers, check_out
 
 if TYPE_CHECKING:
@@ -92,12 +93,18 @@ def quantize(
             and noop is None
             and group_sizes is None
             and group_columns is None
-            and (not options or RARE_TENSORS.isdisjoint(options))
+            and not (
+                options
+                and (
+                    "global_scale" in options or "row_factors" in options or "importance" in options
+                )
+            )
         ):
             signature, groups = framework.signature(x), NO_GROUPS
-            plan = make_plan(
-                "quantize", framework, signature, NO_GROUPING, False, format, **options
-            )
+            if options:
+                plan = _plain_plan(framework, signature, format, **options)
+            else:
+                plan = _plain_plan(framework, signature, format)
             if amax is not None and type(amax) is not float:
                 amax = number_or_tensor(amax, "amax")
             inputs: tuple[Any, ...] = (x, amax)
@@ -107,8 +114,19 @@ def quantize(
                 if out._wrapped:
                     check_buffers(out, BUFFERS)
         else:
-            operands = (out, amax, columnwise_amax, rng, noop, group_sizes, group_columns)
-            plan, groups, inputs = prepare_cast("quantize", x, format, options, *operands)
+            plan, groups, inputs = prepare_cast(
+                "quantize",
+                x,
+                format,
+                options,
+                out,
+                amax,
+                columnwise_amax,
+                rng,
+                noop,
+                group_sizes,
+                group_columns,
+            )
     except TypeError:
         check_keywords(quantize, CastKeywords, options)
         checked({"format": format, **options})  # Names an option that cannot be hashed.
@@ -121,6 +139,14 @@ def quantize(
     framework.mark_overwritten(plan.written(out._buffers))
     out._layout, out._groups = plan.layout, groups
     return out
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _plain_plan(
+    framework: Framework, signature: tuple[Any, Any], format: str, /, **options: object
+) -> Plan:
+    """The plan of a cast without groups, behind a shorter key than that of `make_plan`."""
+    return make_plan("quantize", framework, signature, NO_GROUPING, False, format, **options)
 
 
 def quantize_backward(

@@ -38,7 +38,7 @@ class Quantized:
 
     __slots__ = ("__weakref__", "_buffers", "_groups", "_layout", "_wrapped")
 
-    _buffers: Sequence[Array | None]
+    _buffers: tuple[Array | None, ...]
     _groups: Groups
     _layout: Layout
     _wrapped: bool

@@ -89,7 +89,7 @@ def check_values(
 def write_values(
     framework: Framework,
     function: Callable[..., None],
-    inputs: Sequence[Any],
+    inputs: tuple[Any, ...],
     out: Array,
     shape: tuple[int, ...],
     dtype: str | None,

@@ -81,8 +81,8 @@ class Framework(ABC):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
-        outputs: Sequence[Array],
+        inputs: tuple[Any, ...],
+        outputs: tuple[Array, ...],
     ) -> None:
         """Calls `function` in the order of the library's current stream."""
 
@@ -90,11 +90,11 @@ class Framework(ABC):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
+        inputs: tuple[Any, ...],
         specs: Sequence[Spec | None],
     ) -> Sequence[Array]:
         """As `write`, into new outputs, which it returns."""
-        outputs = self.allocate(like, specs)
+        outputs = tuple(self.allocate(like, specs))
         self.write(function, like, inputs, outputs)
         return outputs
 

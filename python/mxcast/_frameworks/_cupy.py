@@ -37,8 +37,8 @@ class CuPy(Framework):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
-        outputs: Sequence[Array],
+        inputs: tuple[Any, ...],
+        outputs: tuple[Array, ...],
     ) -> None:
         with like.device as device:
             stream = cupy.cuda.get_current_stream().ptr

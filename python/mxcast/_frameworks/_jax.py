@@ -34,8 +34,8 @@ class Jax(Framework):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
-        outputs: Sequence[Array],
+        inputs: tuple[Any, ...],
+        outputs: tuple[Array, ...],
     ) -> None:
         raise TypeError(
             "out cannot be combined with JAX arrays: they are immutable, so all results are new"
@@ -45,7 +45,7 @@ class Jax(Framework):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
+        inputs: tuple[Any, ...],
         specs: Sequence[Spec | None],
     ) -> Sequence[Array]:
         for each in inputs:

@@ -66,8 +66,8 @@ class NumPy(Framework):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
-        outputs: Sequence[Array],
+        inputs: tuple[Any, ...],
+        outputs: tuple[Array, ...],
     ) -> None:
         if any(isinstance(each, np.ndarray) and not each.flags.writeable for each in outputs):
             raise ValueError("out is read-only: an output must be writable")

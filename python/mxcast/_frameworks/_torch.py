@@ -98,10 +98,10 @@ class PyTorch(Framework):
         self,
         function: Callable[..., None],
         like: Array,
-        inputs: Sequence[Any],
-        outputs: Sequence[Array],
+        inputs: tuple[Any, ...],
+        outputs: tuple[Array, ...],
     ) -> None:
-        arguments = tuple(inputs) + tuple(outputs)  # Unpacking both would go through a list.
+        arguments = inputs + outputs  # Unpacking both would go through a list.
         try:
             function(*(map(_export, arguments) if _UNEXPORTABLE else arguments))
         except (BufferError, RuntimeError):
