@@ -55,6 +55,13 @@ def shards_equal_the_whole():
                 assert_same_bytes(q.scale, mine(raw(full.scale), dim))
                 assert_same_bytes(q.columnwise_data, mine(raw(full.columnwise_data), 1 - dim))
 
+    factors = normal(256, seed=1)
+    for options in [{}, {"global_scale": 3.0}]:
+        full = mxcast.quantize(x, "nvfp4", row_factors=factors, **options)
+        q = mxcast.quantize(sharded(x, Shard(0)), "nvfp4", row_factors=mine(factors, 0), **options)
+        assert_same_bytes(q.amax, full.amax)
+        assert_same_bytes(q.data, mine(raw(full.data), 0))
+
 
 def uneven_empty_and_batched_shards():
     for shape, dim, options in [

@@ -123,6 +123,20 @@ def test_one_graph_of_a_norm_serves_any_rows(target):
         assert torch.equal(elsewhere, r.residual) == (target == "elsewhere")
 
 
+def test_one_graph_serves_any_rows_and_sizes():
+    @compiled
+    def round_trip(x, sizes):
+        q = mxcast.torch.quantize(x, "mxfp8", group_sizes=sizes, group_align=1)
+        return q, mxcast.torch.dequantize(q)
+
+    for sizes, stance in [([3, 0, 130, 7], "default"), ([300, 1, 1], "fail_on_recompile")]:
+        x = normal(sum(sizes), 64)
+        with torch.compiler.set_stance(stance):
+            q, decoded = round_trip(x, torch.tensor(sizes))
+        assert_same(q[:], mxcast.quantize(x, "mxfp8", group_sizes=sizes, group_align=1))
+        assert torch.equal(decoded, mxcast.dequantize(mxcast.quantize(x, "mxfp8")))
+
+
 def test_opcheck_of_a_norm():
     x, residual, weight = normal(2, 3, 64), normal(2, 3, 64, seed=1), normal(64)
     arguments = ("rms", 1e-6, False, "nvfp4")

@@ -5,7 +5,7 @@ A framework's module is imported when its first tensor is seen, so none is a dep
 
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ._base import Array, Framework, Spec, dtype_name, float_name

@@ -159,7 +159,8 @@ def dequantize(
 ) -> Tensor:
     """The values of one copy, rowwise or columnwise."""
     prefix = "columnwise_" if columnwise else ""
-    copy: dict[str, Any] = {f"{prefix}data": data, f"{prefix}scale": scale, f"{prefix}amax": amax}
+    parts = {"data": data, "scale": scale, "amax": amax}
+    copy: dict[str, Any] = {prefix + k: t.contiguous() for k, t in parts.items() if t is not None}
     q = mxcast.Quantized(
         format,
         shape,
@@ -172,7 +173,7 @@ def dequantize(
         transpose=transpose,
         group_sizes=group_sizes,
         group_align=group_align,
-        **{name: t if t is None else t.contiguous() for name, t in copy.items()},
+        **copy,
     )
     return _values(q)
 
