@@ -57,3 +57,10 @@ pub struct Residual {
     /// Receives the rows, contiguously. It may be `addend` itself.
     pub sum: *mut u8,
 }
+
+impl Residual {
+    /// Whether the sum replaces what is added, so that the job must not run twice.
+    pub fn is_in_place(&self) -> bool {
+        self.addend.data == self.sum
+    }
+}

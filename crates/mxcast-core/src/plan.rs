@@ -44,6 +44,26 @@ impl<'a> Plan<'a> {
         [before, &rest[1..]].map(|jobs| jobs.iter().flatten())
     }
 
+    /// What must still run if the jobs before the main one have, and its kernel gave up. Those are
+    /// not repeated, since one may have updated a residual; but what the main job accumulates into
+    /// is cleared again.
+    pub fn resumed(&self) -> impl Iterator<Item = &Job<'a>> + Clone {
+        let clear = self.job(Stage::Clear).filter(|_| self.job(Stage::Prepare).is_none());
+        clear.into_iter().chain(self.jobs[Stage::Main as usize..].iter().flatten())
+    }
+
+    /// Whether a job before the main one replaces a residual with its sum.
+    #[inline]
+    pub fn updates_before_main(&self) -> bool {
+        [Stage::Reduce, Stage::Prepare].into_iter().any(|stage| match self.job(stage) {
+            Some(Job::Pass(Pass {
+                source: Source { transform: Some(Transform::Norm(norm)), .. },
+                ..
+            })) => norm.residual.is_some_and(|residual| residual.is_in_place()),
+            _ => false,
+        })
+    }
+
     /// The job of one stage. A call with no values has no main job.
     #[inline]
     pub fn job(&self, stage: Stage) -> Option<&Job<'a>> {

@@ -99,33 +99,31 @@ fn with_copies<'a, R: Request<'a>>(
 /// Runs a plan whose tensors are still borrowed, and records what ran.
 fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     let main = plan.job(Stage::Main);
-    let built_in = |key, reason| Dispatch { backend: processor.name(), reason, key };
-    let dispatch = match main {
-        None => built_in(Key::NONE, "there was nothing to cast"),
-        Some(job) => {
-            let site = processor.site(&job.config());
-            let served = match opted_in() {
-                false => Served::Not("registered kernels are switched off"),
-                // SAFETY: the plan is valid, and for this processor.
-                true => unsafe { choice::offer(plan, job, site, processor)? },
-            };
-            let dispatch = match served {
-                Served::By { backend, reason } => {
-                    Dispatch { backend, reason, key: site.key }.record();
-                    return Ok(());
-                }
-                Served::Not(reason) => built_in(site.key, reason),
-            };
-            if job.is_cast() {
-                dispatch.warn_of_fallback();
-            }
-            dispatch
+    let site = main.map(|job| processor.site(&job.config()));
+    let served = match main.zip(site) {
+        None => Served::Not("there was nothing to cast"),
+        // SAFETY: the plan is valid, and for this processor.
+        Some((job, site)) if opted_in() => unsafe { choice::offer(plan, job, site, processor)? },
+        Some(_) => Served::Not("registered kernels are switched off"),
+    };
+    let key = site.map_or(Key::NONE, |site| site.key);
+    let dispatch = match served {
+        Served::By { backend, reason } => {
+            Dispatch { backend, reason, key }.record();
+            return Ok(());
+        }
+        Served::Not(reason) | Served::Partly(reason) => {
+            Dispatch { backend: processor.name(), reason, key }
         }
     };
+    if main.is_some_and(Job::is_cast) {
+        dispatch.warn_of_fallback();
+    }
     // SAFETY: the plan is valid, and for this processor. The key is that of its main job.
     unsafe {
         match main.filter(|_| plan.jobs().nth(1).is_none()) {
-            Some(only) => processor.run_keyed(only, dispatch.key, Successor::Unknown)?,
+            Some(only) => processor.run_keyed(only, key, Successor::Unknown)?,
+            None if matches!(served, Served::Partly(_)) => processor.run_all(plan.resumed())?,
             None => processor.run_plan(plan)?,
         }
     }

@@ -4,9 +4,10 @@ use super::trial::{Pair, Verdict, near};
 use super::{Access, Description, Setting, View};
 use crate::groups::{Extent, Member};
 use crate::job::{Blocks, GlobalAmax, Scales, Side};
-use crate::layout::{Order, ScaleLayout};
+use crate::layout::{Order, Packing, ScaleLayout, TILE_BLOCKS, TILE_LINES};
 use crate::minifloat::decode_e8m0;
 use crate::reference::element_index;
+use crate::shapes::Dims;
 use crate::{DType, Direction, Format, Recipe, ScaleType};
 
 /// The names of the parts of one copy.
@@ -38,17 +39,41 @@ impl Names {
 /// How one copy of a quantized tensor is stored.
 #[derive(Clone, Copy)]
 pub(super) struct Storage {
-    pub format: Format,
+    pub packing: Packing,
     pub scale_dtype: DType,
     pub direction: Direction,
     pub extent: Extent,
+    /// If not, compact scales have no padding at all.
+    pub pad_scales: bool,
+}
+
+/// Whether `scales` are whole tiles.
+pub(super) fn is_padded(Scales { layout, .. }: &Scales) -> bool {
+    layout.padded_lines.is_multiple_of(TILE_LINES)
+        && layout.padded_blocks.is_multiple_of(TILE_BLOCKS)
 }
 
 impl Storage {
-    /// The padded layout, in the order that `scales` has now.
-    pub fn padded(&self, scales: &Scales) -> ScaleLayout {
+    /// The layout that kernels expect, in the order that `scales` has now.
+    fn layout(&self, scales: &Scales) -> ScaleLayout {
         let (Extent { rows, cols, .. }, order) = (self.extent, scales.layout.order);
-        ScaleLayout::new(self.format, self.direction, rows, cols, order == Order::Swizzled)
+        let padded =
+            ScaleLayout::new(self.packing, self.direction, rows, cols, order == Order::Swizzled);
+        if self.pad_scales {
+            padded
+        } else {
+            padded.within(padded.unpadded_shape()).unwrap_or(padded)
+        }
+    }
+
+    /// Gives `scales` that layout. A ragged group's get just the room that its `members` need.
+    pub fn fit(&self, scales: &mut Scales, members: &[Member]) {
+        let Self { packing: Packing { format, .. }, direction, extent, .. } = *self;
+        scales.layout = self.layout(scales);
+        scales.len = match members.last() {
+            Some(last) if extent.is_ragged() => last.end_of_scales(format, direction),
+            _ => extent.scale_bytes(format, direction),
+        };
     }
 }
 
@@ -61,9 +86,9 @@ impl Description {
         storage: &Storage,
         access: Access,
     ) {
-        let Storage { format, direction, extent, .. } = *storage;
-        let dims = extent.data_dims(format.into(), direction);
-        let view = View::matrix(format.data_dtype(), dims.matrix()).ranked_as(dims);
+        let Storage { packing, direction, extent, .. } = *storage;
+        let dims = extent.data_dims(packing, direction);
+        let view = View::matrix(packing.format.data_dtype(), dims.matrix()).ranked_as(dims);
         self.tensor(names.data, &mut side.data, view, access);
         self.scales(names.scale, &mut side.scales, storage, access);
     }
@@ -76,24 +101,40 @@ impl Description {
         storage: &Storage,
         access: Access,
     ) {
-        let Storage { format, scale_dtype, direction, extent } = *storage;
-        let dims = extent.scale_dims(format.into(), direction);
+        let Storage { packing, scale_dtype, direction, extent, .. } = *storage;
+        let dims = match is_padded(scales) {
+            false => Dims::Matrix(scales.layout.unpadded_shape()),
+            true if extent.is_ragged() => Dims::Flat(scales.len),
+            true => extent.scale_dims(packing, direction),
+        };
         let view = View::table(scale_dtype, dims.matrix()).ranked_as(dims);
+        self.require(view.len() > 0, super::EMPTY);
         self.tensor(name, &mut scales.data, view, access);
-        let is_padded = scales.layout == storage.padded(scales);
-        self.require(is_padded, "backends need scales of the padded shape");
+        let is_expected = scales.layout == storage.layout(scales);
+        self.require(is_expected, "backends need scales of the padded shape, or with no padding");
         if extent.split.is_none() && access == Access::Write && scales.layout.has_padding() {
             // Padding lies all over a scale tensor, so the whole is cleared.
             self.zero_first(scales.data, scales.layout.bytes());
         }
     }
 
+    /// The option `name`, which is off if scales have no padding.
+    pub(super) fn pad_scales(&mut self, name: &'static str, pad_scales: bool) {
+        self.varies(!pad_scales);
+        self.usually_on(name, pad_scales);
+    }
+
     /// The `len` amaxes that block scales are relative to, or the one number that replaces them.
+    /// Gains take their place under other names.
     pub(super) fn global_amax(&mut self, names: Names, amax: &mut GlobalAmax, len: usize) {
+        let [tensor, number] = match self.varies(amax.is_gain) {
+            true => ["global_scale", "global_scale_value"],
+            false => [names.amax, names.amax_value],
+        };
         match self.varies(amax.data.is_null()) {
-            true => self.number(names.amax_value, amax.value),
+            true => self.number(number, amax.value),
             false => {
-                self.tensor(names.amax, &mut amax.data, View::vector(DType::F32, len), Access::Read)
+                self.tensor(tensor, &mut amax.data, View::vector(DType::F32, len), Access::Read)
             }
         }
     }
@@ -147,7 +188,7 @@ pub(super) struct Copies<'a> {
 impl Copies<'_> {
     /// Where one member's scales begin, and their layout.
     fn layout(&self, member: &Member) -> (usize, ScaleLayout) {
-        let Storage { format, direction, extent, .. } = self.storage;
+        let Storage { packing: Packing { format, .. }, direction, extent, .. } = self.storage;
         let scales = self.side.scales.of_member(&extent, member, format, direction);
         (member.first_scale(format, direction), scales.layout)
     }
@@ -175,19 +216,20 @@ impl Copies<'_> {
 
     /// Reads the expected and the found element at a row and column of `member`.
     fn reader(&self, member: &Member) -> impl Fn(usize, usize) -> [Element; 2] {
-        let (Storage { format, direction, .. }, Blocks { scheme, range, .. }) =
-            (self.storage, *self.blocks);
+        let Storage { packing: packing @ Packing { format, .. }, direction, .. } = self.storage;
+        let Blocks { scheme, range, .. } = *self.blocks;
         let (names, element) = (Names::of(direction), format.element());
         let [data, scales] = [names.data, names.scale].map(|name| self.pair.bytes(name));
-        let own_amax = self.pair.floats(names.amax);
-        let amaxes = if own_amax.is_empty() { self.pair.floats("amax") } else { own_amax };
+        let amaxes = [names.amax, "amax", "global_scale"].map(|name| self.pair.floats(name));
+        let amaxes = amaxes.into_iter().find(|amaxes| !amaxes.is_empty()).unwrap_or_default();
         let (amax, (first_scale, layout)) = (self.side.amax, self.layout(member));
         move |row, col| {
             let (line, position) = direction.orient(row, col);
-            let index = element_index(format, direction, member, line, position);
+            let index = element_index(packing, direction, member, line, position);
             let at = member.first_amax(direction, scheme.row_scaled)
                 + if scheme.row_scaled { line } else { 0 };
-            let amax = if amax.data.is_null() { amax.value } else { amaxes[at] };
+            let given = if amax.data.is_null() { amax.value } else { amaxes[at] };
+            let amax = if amax.is_gain { range / given } else { given };
             [0, 1].map(|kernel| {
                 let byte = data[kernel][format.data_bytes(index)];
                 let code = if format.packs_pairs() { byte >> (index % 2 * 4) & 0xF } else { byte };
@@ -236,8 +278,10 @@ impl Copies<'_> {
         if changed > (count as f32 * CHANGED_CODES).ceil() as usize {
             return Err(format!("{changed} of the {count} codes in {name} differ"));
         }
-        let [expected, found] =
-            self.pair.bytes(name).map(|bytes| &bytes[self.storage.format.data_bytes(count)..]);
+        let [expected, found] = self
+            .pair
+            .bytes(name)
+            .map(|bytes| &bytes[self.storage.packing.format.data_bytes(count)..]);
         if expected == found {
             Ok(())
         } else {

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use crate::dl::{self, DLTensor};
 use crate::groups::Extent;
-use crate::job::{Clear, Job};
+use crate::job::{Clear, Job, Matrix};
 use crate::numbering::Numbered;
 use crate::shapes::Dims;
 use crate::{DType, Device, Float, Format};
@@ -209,6 +209,11 @@ impl Description {
         self.option(name, on.then_some(Setting::Flag(true)));
     }
 
+    /// An option that is on by default.
+    pub(super) fn usually_on(&mut self, name: &'static str, on: bool) {
+        self.option(name, (!on).then_some(Setting::Flag(false)));
+    }
+
     /// An option whose default is `None`.
     pub(super) fn choice(&mut self, name: &'static str, choice: Option<&'static str>) {
         self.option(name, choice.map(Setting::Name));
@@ -221,7 +226,7 @@ impl Description {
     }
 
     pub(super) fn directions(&mut self, rowwise: bool, columnwise: bool) {
-        self.option("rowwise", (!rowwise).then_some(Setting::Flag(false)));
+        self.usually_on("rowwise", rowwise);
         self.flag("columnwise", columnwise);
     }
 
@@ -253,10 +258,19 @@ impl Description {
         self.arguments.push((name, Value::Tensor(View { data, ..view }, access)));
     }
 
+    /// Rows that the kernel reads.
+    pub(super) fn input(&mut self, name: &'static str, matrix: &mut Matrix, view: View) {
+        self.require(matrix.stride == view.shape[1], "backends need contiguous input");
+        self.tensor(name, &mut matrix.data, view, Access::Read);
+    }
+
     /// The division into members, if there is one.
     pub(super) fn groups(&mut self, extent: &mut Extent) {
+        let is_ragged = extent.is_ragged();
         let Some(split) = &mut extent.split else { return };
         self.flag("grouped", true);
+        self.varies(is_ragged);
+        self.flag("ragged", is_ragged);
         if split.rows.is_none() && split.cols.is_none() {
             self.integer("members", split.count as i64);
         }

@@ -2,8 +2,8 @@
 
 use super::Access::{Read, Write};
 use super::cast::{self, Names};
-use super::trial::{Pair, Trial, Verdict};
-use super::values::{mix, value};
+use super::trial::{Pair, Trial, Verdict, step};
+use super::values::{finite, mix, value};
 use super::{Description, Operation, View};
 use crate::groups::{Extent, Split};
 use crate::job::{Job, Side};
@@ -26,6 +26,7 @@ const SHAPES: [[usize; 3]; 7] = [
 struct Operand {
     parts: Names,
     swizzle: &'static str,
+    pad_scales: &'static str,
     scale_options: [&'static str; 2],
     row_scaled: &'static str,
 }
@@ -33,6 +34,7 @@ struct Operand {
 const W: Operand = Operand {
     parts: Names { data: "data", scale: "scale", amax: "amax", amax_value: "amax_value" },
     swizzle: "swizzle",
+    pad_scales: "pad_scales",
     scale_options: ["scale_type", "scale_bound"],
     row_scaled: "row_scaled",
 };
@@ -40,13 +42,15 @@ const W: Operand = Operand {
 const X: Operand = Operand {
     parts: Names { data: "x_data", scale: "x_scale", amax: "x_amax", amax_value: "x_amax_value" },
     swizzle: "x_swizzle",
+    pad_scales: "x_pad_scales",
     scale_options: ["x_scale_type", "x_scale_bound"],
     row_scaled: "x_row_scaled",
 };
 
-fn rowwise(storage: Storage, extent: Extent) -> cast::Storage {
-    let Storage { format, scale_type, .. } = storage;
-    cast::Storage { format, scale_dtype: scale_type.dtype(), direction: Direction::Rowwise, extent }
+fn rowwise(storage: Storage, extent: Extent, side: &Side) -> cast::Storage {
+    let (packing, scale_dtype) = (storage.format.into(), storage.scale_type.dtype());
+    let pad_scales = cast::is_padded(&side.scales);
+    cast::Storage { packing, scale_dtype, direction: Direction::Rowwise, extent, pad_scales }
 }
 
 impl Operand {
@@ -62,7 +66,9 @@ impl Operand {
         d.flag(self.swizzle, swizzle);
         d.named_scale_options(self.scale_options, format, scale_type, range);
         d.flag(self.row_scaled, row_scaled);
-        d.side(self.parts, side, &rowwise(storage, extent), Read);
+        let stored = rowwise(storage, extent, side);
+        d.pad_scales(self.pad_scales, stored.pad_scales);
+        d.side(self.parts, side, &stored, Read);
         if format.has_tensor_scale() {
             d.global_amax(
                 self.parts,
@@ -84,10 +90,7 @@ impl Operand {
         let spread = if format.has_tensor_scale() { 24 } else { 3 };
         trial.fill_floats(names.amax, |_, index| amax(random(index)));
         trial.fill_bytes(names.scale, |index| top - (random(index) >> 8) as u8 % spread);
-        trial.fill_bytes(names.data, |index| match random(index) as u8 {
-            pair if format.packs_pairs() => pair,
-            code => (code & element.sign) | (code & !element.sign).min(element.largest_code),
-        });
+        trial.fill_bytes(names.data, |index| finite(format, random(index) as u8));
     }
 }
 
@@ -103,7 +106,7 @@ impl Linear {
         self.extent = Extent { rows: rows * split.map_or(1, |split| split.count), cols, split };
         let x_extent = self.x_extent();
         let resize = |side: &mut Side, storage, extent| {
-            side.scales.layout = rowwise(storage, extent).padded(&side.scales);
+            rowwise(storage, extent, side).fit(&mut side.scales, &[]);
             side.amax.value = amax(mix(rows as u32));
         };
         resize(&mut self.weight, self.config.weight, self.extent);
@@ -123,10 +126,7 @@ impl Operation for Linear {
         d.name("linear", Some(config.weight.format), Some(config.dtype));
         d.require_width(extent.cols);
         match x {
-            Tokens::Values(x) => {
-                d.require(x.stride == extent.cols, "backends need contiguous input");
-                d.tensor("x", &mut x.data, View::matrix(dtype, [*tokens, extent.cols]), Read);
-            }
+            Tokens::Values(x) => d.input("x", x, View::matrix(dtype, [*tokens, extent.cols])),
             Tokens::Quantized { side, range } => {
                 d.choice("x_format", Some(config.x_storage().format.name()));
                 X.describe(d, config.x_storage(), x_extent, side, *range);
@@ -168,7 +168,7 @@ impl Operation for Linear {
         // SAFETY: the caller says that the job is over the expected memory, which is the host's.
         let magnitudes = unsafe { reference::magnitudes(self) };
         let dtype = self.config.dtype;
-        let (epsilon, least) = (dtype.widen(dtype.narrow(1.0) + 1) - 1.0, dtype.widen(1));
+        let (epsilon, least) = (step(dtype, 1.0), step(dtype, 0.0));
         pair.within(name, |index, y| {
             let bound = |magnitude| epsilon * y.abs() + power_of_two(-15) * magnitude + least;
             Some(magnitudes[index].map_or(0.0, |magnitude| 2.0 * bound(magnitude)))

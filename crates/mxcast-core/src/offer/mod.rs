@@ -9,6 +9,7 @@ mod description;
 mod linear;
 mod pass;
 mod pass_trials;
+mod source;
 mod stored;
 mod trial;
 mod values;
@@ -18,6 +19,8 @@ pub use trial::{Trial, Verdict};
 
 use self::trial::Pair;
 use crate::job::{Job, Plan};
+
+const EMPTY: &str = "backends are not given empty tensors";
 
 /// A job that a registered kernel can run.
 trait Operation {
@@ -75,7 +78,7 @@ impl<'a> Offer<'a> {
     /// Describes the job, which is the main one of `plan`, or says why no backend is concerned.
     pub fn describe(&mut self, plan: &Plan) -> Result<(), &'static str> {
         if self.job.extent().is_some_and(|extent| extent.is_empty()) {
-            return Err("backends are not given empty tensors");
+            return Err(EMPTY);
         }
         let operation = operation(&mut self.job).ok_or("this call is not offered to backends")?;
         match operation.simplify(plan) {

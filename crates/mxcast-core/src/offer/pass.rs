@@ -1,26 +1,35 @@
-//! A pass as an operation: `quantize`, `activate`, `hadamard_transform` or `amax`, by its epilogue.
+//! A pass as an operation. Its epilogue makes it `quantize`, `activate`, `hadamard_transform` or
+//! `amax`, and a norm turns the first two into `quantize_norm` and `norm`.
 
 use std::{mem, ptr};
 
 use super::Access::{Read, Write};
-use super::cast::{Names, Storage};
+use super::cast::{Names, Storage, is_padded};
 use super::trial::{Pair, Trial, Verdict};
 use super::{Description, Operation, View, pass_trials};
-use crate::activation::Curve;
 use crate::config::Scheme;
-use crate::groups::{Extent, Split};
-use crate::job::{Blocks, Epilogue, Job, Matrix, Pass, Plan, Side, Source, Stage};
+use crate::groups::{Extent, Member, Split};
+use crate::job::{Blocks, Epilogue, Job, Pass, Plan, Side, Source, Stage, Transform};
 use crate::shapes::InputShape;
 use crate::{DType, Direction, Float, Scaling};
 
 impl Operation for Pass {
     fn describe(&mut self, d: &mut Description) {
-        let Source { extent, dtype, activation, parameters, .. } = self.source;
+        let Source { extent, dtype, .. } = self.source;
         let is_amax = self.is_amax();
         // Every field is named, so that a new one cannot be forgotten.
         let Self { source, epilogue, amax, partial_sums, noop, finds_amax: _ } = self;
-        d.name(if is_amax { "amax" } else { "activate" }, None, Some(dtype));
-        describe_inputs(source, d);
+        let has_norm = matches!(source.transform, Some(Transform::Norm(_)));
+        let (name, format) = match epilogue {
+            Epilogue::Blocks(blocks) => {
+                (if has_norm { "quantize_norm" } else { "quantize" }, Some(blocks.scheme.format))
+            }
+            Epilogue::RotatedValues { .. } => ("hadamard_transform", None),
+            _ if is_amax => ("amax", None),
+            _ => (if has_norm { "norm" } else { "activate" }, None),
+        };
+        d.name(name, format, Some(dtype));
+        source.describe(d);
 
         let values = |dtype: Float, shape| View::matrix(dtype.dtype(), shape);
         let amaxes =
@@ -34,7 +43,6 @@ impl Operation for Pass {
                 d.tensor("out", data, values(*out, [extent.rows, extent.cols]), Write);
             }
             Epilogue::RotatedValues { data, mask } => {
-                d.name("hadamard_transform", None, Some(dtype));
                 let view = values(Float::BF16, [extent.cols, extent.rows]);
                 d.tensor(
                     "out",
@@ -69,30 +77,13 @@ impl Operation for Pass {
             d.tensor("workspace", partial_sums, view, Write);
         }
 
-        let constants: &[_] = match activation.map(|activation| activation.curve()) {
-            Some(Curve::ClampedSilu) => &[
-                ("limit", parameters.limit),
-                ("alpha", parameters.alpha),
-                ("offset", parameters.offset),
-            ],
-            Some(Curve::Situ) => &[("beta1", parameters.beta1), ("beta2", parameters.beta2)],
-            _ => &[],
-        };
-        constants.iter().for_each(|&(name, value)| d.number(name, value));
+        source.describe_constants(d);
         d.groups(&mut source.extent);
         d.noop(noop);
     }
 
     /// Copies a given amax to the output beforehand, so that the kernel finds it in a tensor.
     fn simplify(&mut self, plan: &Plan) -> Result<Option<Job<'static>>, &'static str> {
-        // TEMPORARY
-        if self.source.transform.is_some()
-            || self.source.gate_interleave != 0
-            || self.source.extent.is_ragged()
-            || matches!(&self.epilogue, Epilogue::Blocks(b) if b.scheme.transpose || b.scheme.search || b.sides().any(|(_, s)| s.amax.is_gain))
-        {
-            return Err("this call is not offered to backends");
-        }
         if self.is_amax() && plan.job(Stage::Clear).is_none() {
             return Err("a call that only raises an amax is not offered to backends");
         }
@@ -102,7 +93,7 @@ impl Operation for Pass {
             || matches!(plan.job(Stage::Prepare), Some(Job::Pass(pass)) if !pass.amax[1].is_null());
         for side in [&mut blocks.rowwise, &mut blocks.columnwise].into_iter().flatten() {
             let copy = mem::replace(&mut side.record, ptr::null_mut());
-            if side.amax.data.is_null() {
+            if side.amax.data.is_null() && !side.amax.is_gain {
                 side.amax.data = copy;
             }
         }
@@ -127,7 +118,7 @@ impl Pass {
     /// Whether amaxes are all that it writes.
     pub(super) fn is_amax(&self) -> bool {
         match self.epilogue {
-            Epilogue::Nothing => self.partial_sums.is_null(),
+            Epilogue::Nothing => self.partial_sums.is_null() && !self.source.reduces_rows(),
             Epilogue::RotatedAmax { .. } | Epilogue::LineAmax { .. } => true,
             Epilogue::Blocks(_) | Epilogue::Values { .. } | Epilogue::RotatedValues { .. } => false,
         }
@@ -139,31 +130,19 @@ impl Pass {
         blocks.sides().find(|(_, side)| !side.record.is_null())?;
         let split = self.source.extent.split.map(|split| Split { rows: None, cols: None, ..split });
         let mut pass = *self;
-        pass.resize(Extent { rows: 0, cols: 0, split });
+        pass.source.transform = None;
+        pass.resize(Extent { rows: 0, cols: 0, split }, &[]);
         Some(Job::Pass(pass))
     }
 
-    /// Gives the values another shape, with contiguous inputs and padded scales.
-    pub(super) fn resize(&mut self, extent: Extent) {
+    /// Gives the values another shape, with contiguous inputs and scales to suit.
+    pub(super) fn resize(&mut self, extent: Extent, members: &[Member]) {
         self.source.extent = extent;
-        let [input, grad] = widths(&self.source);
-        self.source.input.stride = input;
-        self.source.grad = self.source.grad.map(|matrix| Matrix { stride: grad, ..matrix });
+        self.source.make_contiguous();
         if let Epilogue::Blocks(blocks) = &mut self.epilogue {
-            for (storage, side) in sides(blocks, &extent) {
-                side.scales.layout = storage.padded(&side.scales);
-            }
+            sides(blocks, &extent)
+                .for_each(|(storage, side)| storage.fit(&mut side.scales, members));
         }
-    }
-}
-
-/// The columns of the input and of the gradient; see [`Source`].
-fn widths(source: &Source) -> [usize; 2] {
-    let cols = source.extent.cols;
-    match (source.activation.is_some_and(|activation| activation.is_gated()), source.grad) {
-        (false, _) => [cols, cols],
-        (true, None) => [2 * cols, cols],
-        (true, Some(_)) => [cols, cols / 2],
     }
 }
 
@@ -171,22 +150,13 @@ fn widths(source: &Source) -> [usize; 2] {
 fn workspace(source: &Source) -> [usize; 2] {
     let Source { extent, activation, grad, .. } = *source;
     let split = extent.split.map(Split::outline);
-    let matrix = (extent.rows, widths(source)[0]);
+    let matrix = (extent.rows, source.widths()[0]);
     InputShape { matrix, activation, backward: grad.is_some(), split }.dbias_workspace()
 }
 
-fn describe_inputs(source: &mut Source, d: &mut Description) {
-    let [input_cols, grad_cols] = widths(source);
-    let Source { extent, dtype, input, grad, activation, parameters: _, .. } = source;
-    d.choice("activation", activation.map(|activation| activation.name()));
-    d.flag("backward", grad.is_some());
-    d.require_width(grad_cols);
-    for (name, matrix, cols) in [("grad", grad.as_mut(), grad_cols), ("x", Some(input), input_cols)]
-    {
-        let Some(Matrix { data, stride }) = matrix else { continue };
-        d.require(*stride == cols, "backends need contiguous input");
-        d.tensor(name, data, View::matrix(dtype.dtype(), [extent.rows, cols]), Read);
-    }
+/// Whether the scales of every copy are whole tiles.
+fn pads_scales(blocks: &Blocks) -> bool {
+    blocks.sides().all(|(_, side)| is_padded(&side.scales))
 }
 
 /// The copies that are written, and how each is stored.
@@ -194,11 +164,11 @@ pub(super) fn sides<'b>(
     blocks: &'b mut Blocks,
     extent: &Extent,
 ) -> impl Iterator<Item = (Storage, &'b mut Side)> + use<'b> {
-    let (format, scale_dtype, extent) =
-        (blocks.scheme.format, blocks.scheme.scale_type.dtype(), *extent);
+    let (packing, scale_dtype) = (blocks.scheme.packing(), blocks.scheme.scale_type.dtype());
+    let (extent, pad_scales) = (*extent, pads_scales(blocks));
     let sides = Direction::ALL.iter().zip([&mut blocks.rowwise, &mut blocks.columnwise]);
     sides.filter_map(move |(&direction, side)| {
-        Some((Storage { format, scale_dtype, direction, extent }, side.as_mut()?))
+        Some((Storage { packing, scale_dtype, direction, extent, pad_scales }, side.as_mut()?))
     })
 }
 
@@ -226,15 +196,20 @@ fn describe_blocks(blocks: &mut Blocks, extent: &Extent, d: &mut Description) {
         row_scaled,
         hadamard,
         stochastic,
-        ..
+        transpose,
+        search,
+        importance: _,
     } = blocks.scheme;
-    d.name("quantize", Some(format), d.dtype);
     d.directions(rowwise, columnwise);
+    d.flag("transpose", transpose);
     d.flag("swizzle", swizzle);
+    d.pad_scales("pad_scales", pads_scales(blocks));
     d.flag("block_2d", block_2d);
+    d.flag("search", search);
     for (storage, side) in sides(blocks, extent) {
         d.side(Names::of(storage.direction), side, &storage, Write);
     }
+    d.tensor("importance", &mut blocks.importance, View::vector(DType::F32, extent.cols), Read);
     if let Scaling::PowerOfTwo(usual) = format.scaling() {
         return d
             .choice("scale_rounding", (scale_rounding != usual).then_some(scale_rounding.name()));

@@ -1,24 +1,23 @@
 //! The trials of a pass, and how closely a kernel must match the built-in one.
 //!
 //! Exactly, with three exceptions: the sign of a zero is free, sums may be taken in any order, and
-//! activations that use `exp` or `tanh` may be a little off.
+//! norms, and activations that use `exp` or `tanh`, may be a little off.
 
 use std::ptr;
 
 use super::cast::{Copies, Names};
 use super::pass::{shares_amax, sides};
-use super::trial::{Division, Pair, SHAPES, Trial, Verdict};
-use super::values::{mix, value};
-use crate::groups::Member;
+use super::source::{CANCELLATION, SUM_ERROR};
+use super::trial::{Division, Pair, SHAPES, Trial, Verdict, step};
+use super::values::{mix, uniform, value};
+use crate::groups::{GRANULE, Member};
 use crate::job::{Epilogue, Job, Pass, SKIP};
 use crate::minifloat::power_of_two;
 use crate::reference::{block, pass_values};
-use crate::{ActivationParameters, Direction, Float};
+use crate::{Direction, Float};
 
-/// The error of a sum, relative to the sum of magnitudes. Each of the two kernels gets half.
-const SUM_ERROR: f32 = power_of_two(-17);
-/// The error of an inexact activation where its terms cancel, for values of ordinary size.
-const CANCELLATION: f32 = power_of_two(-19);
+/// Tried if rows are added up: they are longer than a kernel is likely to hold at once.
+const LONG_ROWS: [usize; 2] = [3, 8320];
 
 pub(super) fn trials(pass: &Pass, optional_noop: bool) -> Vec<Trial> {
     let can_skip = !pass.noop.is_null()
@@ -27,7 +26,8 @@ pub(super) fn trials(pass: &Pass, optional_noop: bool) -> Vec<Trial> {
         1 => Some(0.0),
         _ => (!optional_noop).then_some(0.0),
     };
-    let cases = SHAPES.into_iter().enumerate().map(|(case, shape)| (case, shape, flag(case)));
+    let shapes = SHAPES.into_iter().chain(pass.source.reduces_rows().then_some(LONG_ROWS));
+    let cases = shapes.enumerate().map(|(case, shape)| (case, shape, flag(case)));
     let skipped = can_skip.then_some((SHAPES.len(), [34, 48], Some(SKIP)));
     let trial = |(case, shape, flag): (_, _, Option<f32>)| {
         trial(*pass, case, shape, flag.filter(|_| can_skip))
@@ -35,23 +35,15 @@ pub(super) fn trials(pass: &Pass, optional_noop: bool) -> Vec<Trial> {
     cases.chain(skipped).map(trial).collect()
 }
 
-/// The nearest shape that the pass accepts.
-fn legal_shape(pass: &Pass, [rows, cols]: [usize; 2]) -> [usize; 2] {
-    let multiple = match &pass.epilogue {
+/// What the rows of a matrix must be a multiple of.
+fn row_multiple(pass: &Pass) -> usize {
+    match &pass.epilogue {
         _ if is_rotated(pass) => 16,
-        Epilogue::Blocks(blocks)
-            if blocks.scheme.columnwise && blocks.scheme.format.packs_pairs() =>
-        {
-            2
+        Epilogue::Blocks(blocks) if blocks.scheme.format.packs_pairs() => {
+            1 + usize::from(blocks.scheme.columnwise)
         }
         _ => 1,
-    };
-    let has_halves = pass.source.grad.is_some() && is_gated(pass);
-    [rows.next_multiple_of(multiple), if has_halves { 2 * cols.next_multiple_of(32) } else { cols }]
-}
-
-fn is_gated(pass: &Pass) -> bool {
-    pass.source.activation.is_some_and(|activation| activation.is_gated())
+    }
 }
 
 fn is_rotated(pass: &Pass) -> bool {
@@ -64,20 +56,20 @@ fn is_rotated(pass: &Pass) -> bool {
 }
 
 /// One case. The constants change from case to case, so that a kernel must heed its arguments.
-fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> Trial {
-    let division = Division::new(&pass.source.extent, legal_shape(&pass, shape));
-    pass.resize(division.extent);
+fn trial(mut pass: Pass, case: usize, [rows, cols]: [usize; 2], noop: Option<f32>) -> Trial {
+    let shape = [rows, pass.source.vary(case.is_multiple_of(2), cols)];
+    let division = Division::new(&pass.source.extent, shape, [row_multiple(&pass), GRANULE]);
+    pass.resize(division.extent, &division.members);
     pass.noop = if noop.is_some() { ptr::dangling() } else { ptr::null() };
-    pass.source.parameters = match case % 2 {
-        0 => ActivationParameters::default(),
-        _ => ActivationParameters { limit: 1.5, alpha: 1.25, offset: 0.5, beta1: 2.0, beta2: 3.0 },
-    };
     let random = |salt| mix(case as u32 * 8 + salt);
     let rng = [1, 2].map(|salt| u64::from(random(salt)) * u64::from(random(salt + 2)));
 
     // An amax that is written begins at zero, or so high that it must stay.
     let mut amax = if case == 3 && !pass.is_amax() { 1e30 } else { 0.0 };
-    let fused = pass.source.activation.is_some() || !pass.partial_sums.is_null();
+    let mut gain = 0.0;
+    let fused = pass.source.activation.is_some()
+        || pass.source.transform.is_some()
+        || !pass.partial_sums.is_null();
     let is_half = [pass.source.dtype, pass.value_dtype()].contains(&Float::F16);
     let mut exponents = if is_half { -20..15 } else { -80..80 };
     match &mut pass.epilogue {
@@ -85,9 +77,10 @@ fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> T
             // 21 makes the tensor's scale a power of two, so that ties stay ties. 4.7 saturates.
             (amax, exponents) = ([21.0, 21.0, 4.7, 39.3][case % 4], -15..4);
             (blocks.hadamard_mask, blocks.rng.value) = (random(5) as u16, rng);
+            gain = blocks.range / amax;
             let factors = [1.0, if shares_amax(blocks) { 1.0 } else { 1.5 }];
             for ((_, side), factor) in sides(blocks, &division.extent).zip(factors) {
-                side.amax.value = amax * factor;
+                side.amax.value = if side.amax.is_gain { gain } else { amax * factor };
             }
         }
         Epilogue::RotatedValues { mask, .. } | Epilogue::RotatedAmax { mask, .. } => {
@@ -101,9 +94,12 @@ fn trial(mut pass: Pass, case: usize, shape: [usize; 2], noop: Option<f32>) -> T
     }
 
     let mut trial = Trial::divided(Job::Pass(pass), division);
-    for (seed, name) in [(0, "x"), (1, "grad")] {
+    for (seed, name) in [(0, "x"), (1, "grad"), (1, "residual")] {
         trial.fill_floats(name, |shape, index| value(shape, index, seed, exponents.clone()));
     }
+    pass.source.fill_transform(&mut trial);
+    trial.fill_floats("importance", |_, col| (uniform(col, 0) + 0.75).max(0.0).powi(4));
+    trial.fill_floats("global_scale", |_, member| gain / (1 + member) as f32);
     trial.fill_floats("amax", |_, member| amax * (1 + member) as f32);
     trial.fill_floats("columnwise_amax", |_, member| amax * 1.5 * (1 + member) as f32);
     trial.fill_floats("hadamard_matrix", |_, index| {
@@ -139,20 +135,14 @@ fn fill_line_amaxes(trial: &mut Trial) {
     }
 }
 
-/// How far an inexact activation may be off, if there is one.
-fn slack(pass: &Pass) -> Option<f32> {
-    // A gate and a gradient, each up to 4, multiply the error.
-    let factors =
-        [is_gated(pass), pass.source.grad.is_some()].map(|has| if has { 4.0 } else { 1.0 });
-    let error = CANCELLATION * factors[0] * factors[1];
-    pass.source.activation.filter(|activation| !activation.is_exact()).map(|_| error)
-}
-
 /// # Safety
 /// `pass` must be the trial's job, over the expected memory of `pair`.
 pub(super) unsafe fn compare(pass: &Pass, pair: &Pair, name: &str) -> Verdict {
     if pair.floats("noop") == [SKIP] {
         return pair.identical(name);
+    }
+    if let Some(verdict) = pass.source.compare(pair, name) {
+        return verdict;
     }
     if name == "workspace" {
         // SAFETY: passed on from the caller.
@@ -160,7 +150,7 @@ pub(super) unsafe fn compare(pass: &Pass, pair: &Pair, name: &str) -> Verdict {
     }
     // A rotation spreads one input's step of bfloat16 over outputs of any size.
     let is_spread = is_rotated(pass) && (name == "out" || name.starts_with("columnwise"));
-    let slack = slack(pass).map(|slack| if is_spread { power_of_two(-5) } else { slack });
+    let slack = pass.source.slack().map(|slack| if is_spread { power_of_two(-5) } else { slack });
     if let Epilogue::Blocks(blocks) = &pass.epilogue {
         for (storage, side) in sides(&mut { *blocks }, &pass.source.extent) {
             let copies = Copies { pair, blocks, side, storage, slack };
@@ -173,13 +163,14 @@ pub(super) unsafe fn compare(pass: &Pass, pair: &Pair, name: &str) -> Verdict {
     }
     // What is left are values and their amaxes, which were rounded to this type.
     let dtype = pass.value_dtype();
+    let count: usize = pair.members().iter().map(|member| member.rows * member.cols).sum();
     match slack {
         None if name != "out" => pair.identical(name),
-        None => pair.within(name, |_, _| Some(0.0)),
-        Some(slack) => pair.within(name, |_, expected| {
-            let size = expected.abs();
-            let step = dtype.widen(dtype.narrow(size) + 1) - dtype.round(size);
-            Some(step.max(size * CANCELLATION) + slack)
+        _ => pair.within(name, |index, value| match slack {
+            Some(slack) if name != "out" || index < count => {
+                Some(step(dtype, value).max(value.abs() * CANCELLATION) + slack)
+            }
+            _ => Some(0.0),
         }),
     }
 }
@@ -188,7 +179,8 @@ pub(super) unsafe fn compare(pass: &Pass, pair: &Pair, name: &str) -> Verdict {
 /// As for [`compare`].
 unsafe fn sums(pass: &Pass, pair: &Pair) -> Verdict {
     let (chunk_rows, cols) = (pass.source.chunk_rows(), pass.source.extent.cols);
-    let cancellation = slack(pass).or(pass.source.activation.map(|_| CANCELLATION)).unwrap_or(0.0);
+    let cancellation =
+        pass.source.slack().or(pass.source.activation.map(|_| CANCELLATION)).unwrap_or(0.0);
     // Sums that belong to no member are never read, so they have no tolerance to meet.
     let mut tolerances = vec![None; pair.floats("workspace").len()];
     for member @ Member { first_padded_row, .. } in pair.members() {

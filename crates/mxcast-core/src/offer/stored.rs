@@ -1,19 +1,22 @@
 //! The operations that read a quantized tensor: `dequantize`, `swizzle` and `unswizzle`.
 
 use super::Access::{Read, Write};
-use super::cast::{Names, Storage};
+use super::cast::{Names, Storage, is_padded};
 use super::trial::{Division, Pair, SHAPES, Trial, Verdict};
-use super::values::mix;
+use super::values::{finite, mix};
 use super::{Description, Operation, View};
 use crate::config::DecodeConfig;
+use crate::groups::GRANULE;
 use crate::job::{Decode, Job, Relayout};
-use crate::layout::Order;
+use crate::layout::{Order, Packing};
 use crate::{DType, Direction, Float};
 
 impl Decode {
     fn storage(&self) -> Storage {
-        let DecodeConfig { format, scale_type, direction, .. } = self.config;
-        Storage { format, scale_dtype: scale_type.dtype(), direction, extent: self.extent }
+        let Self { config, extent, side, .. } = *self;
+        let (packing, scale_dtype) = (config.packing(), config.scale_type.dtype());
+        let pad_scales = is_padded(&side.scales);
+        Storage { packing, scale_dtype, direction: config.direction, extent, pad_scales }
     }
 
     /// A random scale under which every element is finite in the output's type.
@@ -39,14 +42,16 @@ impl Operation for Decode {
             swizzle,
             row_scaled,
             rotated,
+            transpose,
             grouped: _,
-            transpose: _, // TEMPORARY
             ragged: _,
             dtype,
         } = *config;
         d.name("dequantize", Some(format), Some(dtype));
         d.directions(direction == Direction::Rowwise, direction == Direction::Columnwise);
+        d.flag("transpose", transpose);
         d.flag("swizzle", swizzle);
+        d.pad_scales("pad_scales", storage.pad_scales);
         d.scale_options(format, scale_type, *range);
         d.flag("row_scaled", row_scaled);
         d.flag("hadamard", rotated);
@@ -65,27 +70,21 @@ impl Operation for Decode {
 
     fn trials(&self, _: bool) -> Vec<Trial> {
         let DecodeConfig { format, direction, rotated, .. } = self.config;
-        let multiple =
-            if rotated { 16 } else { 1 + usize::from(self.config.packing().transposes(direction)) };
-        let (names, element) = (Names::of(direction), format.element());
+        let packs_rows = format.packs_pairs() && direction == Direction::Columnwise;
+        let multiple = if rotated { 16 } else { 1 + usize::from(packs_rows) };
+        let names = Names::of(direction);
         let amax = |random: u32| 0.3 + (random % 1000) as f32 * 0.037;
-        let finite =
-            |code: u8| (code & element.sign) | (code & !element.sign).min(element.largest_code);
         let trial = |[rows, cols]: [usize; 2]| {
-            let rows = rows.next_multiple_of(multiple);
-            let division = Division::new(&self.extent, [rows, cols]);
+            let division = Division::new(&self.extent, [rows, cols], [multiple, GRANULE]);
             let random = |salt: u32, index: usize| mix((index + rows) as u32 * 4 + salt) >> 8;
             let mut job = Self { extent: division.extent, ..*self };
-            job.side.scales.layout = job.storage().padded(&job.side.scales);
+            job.storage().fit(&mut job.side.scales, &division.members);
             job.side.amax.value = amax(random(0, 0));
             job.hadamard_mask = random(3, 0) as u16;
             let mut trial = Trial::divided(Job::Decode(job), division);
             trial.fill_floats(names.amax, |_, index| amax(random(0, index)));
             trial.fill_bytes(names.scale, |index| self.random_scale(random(1, index)));
-            trial.fill_bytes(names.data, |index| match random(2, index) as u8 {
-                pair if format.packs_pairs() => pair,
-                code => finite(code),
-            });
+            trial.fill_bytes(names.data, |index| finite(format, random(2, index) as u8));
             trial
         };
         SHAPES.map(trial).into()
@@ -99,8 +98,13 @@ impl Operation for Decode {
 
 impl Relayout {
     fn storage(&self) -> Storage {
-        let Self { format, direction, extent, .. } = *self;
-        Storage { format, scale_dtype: DType::U8, direction, extent }
+        let Self { format, direction, extent, from, to } = *self;
+        let compact = if from.layout.order == Order::Swizzled { to } else { from };
+        let transpose = direction == Direction::Columnwise
+            && !format.packs_pairs()
+            && matches!(compact.layout.order, Order::LineMajor { .. });
+        let (packing, pad_scales) = (Packing { format, transpose }, is_padded(&compact));
+        Storage { packing, scale_dtype: DType::U8, direction, extent, pad_scales }
     }
 }
 
@@ -114,6 +118,9 @@ impl Operation for Relayout {
         d.varies(extent.split.is_some());
         d.name(if is_undone { "unswizzle" } else { "swizzle" }, Some(format), None);
         d.directions(direction == Direction::Rowwise, direction == Direction::Columnwise);
+        let transpose = d.varies(storage.packing.transpose);
+        d.flag("transpose", transpose);
+        d.pad_scales("pad_scales", storage.pad_scales);
         d.scales("scale", from, &storage, Read);
         d.scales("out", to, &storage, Write);
         d.integer("rows", extent.rows as i64);
@@ -124,10 +131,11 @@ impl Operation for Relayout {
     /// The padding of the input is random too, and must not be copied.
     fn trials(&self, _: bool) -> Vec<Trial> {
         let trial = |shape| {
-            let division = Division::new(&self.extent, shape);
+            let division = Division::new(&self.extent, shape, [1, 1]);
             let mut job = Self { extent: division.extent, ..*self };
             let storage = job.storage();
-            (job.from.layout, job.to.layout) = (storage.padded(&job.from), storage.padded(&job.to));
+            storage.fit(&mut job.from, &division.members);
+            storage.fit(&mut job.to, &division.members);
             let mut trial = Trial::divided(Job::Relayout(job), division);
             trial.fill_bytes("scale", |index| (mix(index as u32) >> 8) as u8);
             trial

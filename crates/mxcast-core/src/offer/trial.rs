@@ -137,16 +137,21 @@ pub(super) struct Division {
     pub extent: Extent,
     /// The rows and the columns of the members, for those that vary.
     sizes: [[i64; 3]; 2],
-    members: Vec<Member>,
+    pub members: Vec<Member>,
 }
 
 impl Division {
-    /// An extent of the same kind as `like`, whose first member has about this shape. Where sizes
-    /// vary, one member is empty and some capacity is left over.
-    pub fn new(like: &Extent, [rows, cols]: [usize; 2]) -> Self {
-        let split = like.split.map(|split| Split { count: 3, ..split });
+    /// An extent of the same kind as `like`, whose first member has about this shape. Its rows are
+    /// a multiple of `multiples[0]`; if `like` is ragged, sizes that vary need only be multiples of
+    /// `multiples`. Where sizes vary, one member is empty and some capacity is left over.
+    pub fn new(like: &Extent, [rows, cols]: [usize; 2], multiples: [usize; 2]) -> Self {
+        let align = if like.is_ragged() { multiples } else { [GRANULE; 2] };
+        let split = like.split.map(|split| Split { count: 3, align, ..split });
+        let rows = rows.next_multiple_of(multiples[0]);
         let third = rows.min(SHAPES[4][0] / 3);
-        let [high, wide] = [third, cols].map(|size| size.next_multiple_of(GRANULE));
+        // The lowest bit takes a ragged size off the edge of a tile.
+        let [high, wide] = [(third, align[0]), (cols, align[1])]
+            .map(|(size, align)| (size | usize::from(align < GRANULE)).next_multiple_of(align));
         let mut sizes = [[high, 0, 2 * high], [wide, 0, GRANULE]].map(|all| all.map(|n| n as i64));
         let [rows, cols] = match (split, like.rows_vary(), like.cols_vary()) {
             (None, ..) => [rows, cols],
@@ -241,6 +246,11 @@ fn widen<'b>(view: &View, bytes: &'b [u8]) -> impl Iterator<Item = f32> + use<'b
     let dtype = float(view);
     let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
     bytes.chunks(dtype.bytes()).map(move |bytes| dtype.widen(bits(bytes)))
+}
+
+/// The distance from the magnitude of `value` to the next larger one of `dtype`.
+pub(super) fn step(dtype: Float, value: f32) -> f32 {
+    dtype.widen(dtype.narrow(value.abs()) + 1) - dtype.round(value.abs())
 }
 
 /// NaN is near nothing.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::Format;
 use crate::minifloat::power_of_two;
 
 /// Values come in squares of this side, so that blocks of both directions have one character.
@@ -20,8 +21,7 @@ pub(super) fn value(
         return 2.25 * power_of_two(exponents.end - 1);
     }
     let square = (row / SQUARE * cols.div_ceil(SQUARE) + col / SQUARE) as u32;
-    let random = mix(index as u32 * 4 + seed);
-    let uniform = (random >> 8) as f32 / (1 << 23) as f32 - 1.0;
+    let (random, uniform) = (mix(index as u32 * 4 + seed), uniform(index, seed));
     // Sixteenths fall on ties. Their largest is one that E2M1 or FP8 reaches exactly, which is
     // where a scale steps up.
     let sixteenths = |largest: f32| (uniform * largest * 16.0).round() / 16.0;
@@ -34,6 +34,20 @@ pub(super) fn value(
         _ => uniform * 2.0,
     };
     value * power_of_two(exponents.end - 1 - (mix(square) % exponents.len() as u32) as i32)
+}
+
+/// A number from -1 to 1. Seeds below 4 give independent ones.
+pub(super) fn uniform(index: usize, seed: u32) -> f32 {
+    (mix(index as u32 * 4 + seed) >> 8) as f32 / (1 << 23) as f32 - 1.0
+}
+
+/// A byte of finite elements, like `byte`.
+pub(super) fn finite(format: Format, byte: u8) -> u8 {
+    let element = format.element();
+    match format.packs_pairs() {
+        true => byte,
+        false => (byte & element.sign) | (byte & !element.sign).min(element.largest_code),
+    }
 }
 
 /// Scrambles the bits of a counter.

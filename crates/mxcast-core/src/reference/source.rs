@@ -133,10 +133,11 @@ unsafe fn normalise(norm: &Norm, x: f32, row: usize, col: usize) -> f32 {
     let dtype = norm.config.weight_dtype;
     // SAFETY: the caller vouches for the row and the column.
     unsafe {
-        let centred = if norm.mean.is_null() { x } else { x - *norm.mean.add(row) };
+        let statistic = |array: *mut f32| array.add(row).read_unaligned();
+        let centred = if norm.mean.is_null() { x } else { x - statistic(norm.mean) };
         let weight = read(norm.weight, dtype, col);
         let weight = if norm.config.zero_centered { weight + 1.0 } else { weight };
-        let scaled = centred * *norm.rstd.add(row) * weight;
+        let scaled = centred * statistic(norm.rstd) * weight;
         if norm.bias.is_null() { scaled } else { scaled + read(norm.bias, dtype, col) }
     }
 }

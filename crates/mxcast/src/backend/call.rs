@@ -23,6 +23,10 @@ pub(super) unsafe fn run(
 ) -> Result<Result<Outcome, Failure>> {
     let [before, after] = plan.around_main();
     after.clone().try_for_each(|job| processor.load(job))?;
+    if plan.updates_before_main() {
+        // Once the residual has changed, the call must be able to end without this kernel.
+        plan.resumed().try_for_each(|job| processor.load(job))?;
+    }
     // SAFETY: the caller vouches for the plan, and chores write only what its main job does.
     unsafe {
         processor.run_all(before.chain(offer.chores()))?;

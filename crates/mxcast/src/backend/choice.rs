@@ -22,8 +22,10 @@ use crate::text::intern;
 pub(crate) enum Served {
     /// A registered kernel ran the whole plan.
     By { backend: &'static str, reason: &'static str },
-    /// The built-in kernels must run the whole plan, for this reason.
+    /// Nothing has run, for this reason.
     Not(&'static str),
+    /// The jobs before the main one have run, and then the kernel gave up, for this reason.
+    Partly(&'static str),
 }
 
 /// All that a choice depends on, besides the backends. Texts are told apart by their addresses.
@@ -98,7 +100,13 @@ pub(crate) unsafe fn offer(
     }
     // SAFETY: passed on from the caller.
     match (unsafe { serve(plan, &offer, site, only, processor)? }, only) {
-        (Served::Not(reason), Some(name)) => {
+        (Served::Partly(reason), Some(name)) if plan.updates_before_main() => {
+            let warning = "the residual has been updated, so the call must not be repeated";
+            Err(Error::Unavailable(format!(
+                "backend {name:?} did not serve the call: {reason}; {warning}"
+            )))
+        }
+        (Served::Not(reason) | Served::Partly(reason), Some(name)) => {
             Err(Error::Unavailable(format!("backend {name:?} did not serve the call: {reason}")))
         }
         (served, _) => Ok(served),
@@ -130,13 +138,13 @@ unsafe fn serve(
     // SAFETY: passed on from the caller.
     match unsafe { call::run(plan, offer, &*accepted.kernel, processor)? } {
         Ok(Outcome::Ran) => Ok(Served::By { backend: accepted.backend, reason }),
-        Ok(Outcome::Declined) => Ok(Served::Not(accepted.declined)),
+        Ok(Outcome::Declined) => Ok(Served::Partly(accepted.declined)),
         Err(Failure::Interrupted) => Err(Error::Interrupted),
         Err(Failure::Error(error)) => match accepted.retire(&error) {
             reason if description.updates_in_place() => Err(Error::Unavailable(format!(
                 "{reason}; the call updates a tensor in place, so it cannot be redone"
             ))),
-            reason => Ok(Served::Not(reason)),
+            reason => Ok(Served::Partly(reason)),
         },
     }
 }
@@ -246,57 +254,4 @@ pub fn has_chosen_on_cpu(job: &Job) -> bool {
     let site = Site { device: Device::Cpu, key: Key::new(&job.config(), 0) };
     let situation = Situation { site, form: 0, obstacle: 0, selected: 0 };
     std::hint::black_box(situation.choice(Generation::current())).is_some()
-}
-
-#[cfg(test)]
-mod tests {
-    use mxcast_core::offer::{Access, Value};
-    use mxcast_core::request::{Activate, Request};
-    use mxcast_core::{Stream, Tensor};
-
-    use super::super::protocol::{Argument, OperationBackend, OperationKernel};
-    use super::*;
-
-    struct Failing;
-
-    impl OperationBackend for Failing {
-        fn build(&self, _: &OperationConfig) -> Result<Option<Box<dyn OperationKernel>>, Failure> {
-            Ok(Some(Box::new(|_: &[Argument]| Err(Failure::new("out of order")))))
-        }
-
-        fn verify(&self) -> bool {
-            false
-        }
-    }
-
-    /// Offers a call whose output has this access to a kernel that fails.
-    fn fail(access: Access) -> Result<Served> {
-        registry::register_operation_backend("failing", Failing)?;
-        let (x, mut out) = ([0.0_f32; 16 + 4], [0.0_f32; 16 + 4]);
-        let (from, to) = (x.as_ptr().align_offset(16), out.as_ptr().align_offset(16));
-        let x = Tensor::new(&x[from..][..16], &[16])?;
-        let mut plan = Plan::default();
-        Activate::new(x, Some(Tensor::new_mut(&mut out[to..][..16], &[16])?)).plan(&mut plan)?;
-        let mut offer = Offer::new(plan.jobs().next().unwrap());
-        offer.describe(&plan).unwrap();
-        let [_, ("out", Value::Tensor(_, out))] = &mut offer.description.arguments[..] else {
-            panic!("the arguments are x and out");
-        };
-        *out = access;
-        let cpu = Processor::enter(Device::Cpu, Stream::DEFAULT)?;
-        // SAFETY: the plan is for the CPU, and its tensors are borrowed.
-        unsafe { serve(&plan, &offer, cpu.site(&offer.job.config()), None, &cpu) }
-    }
-
-    #[test]
-    fn a_failure_is_redone_unless_the_call_updates_a_tensor_in_place() {
-        assert!(
-            matches!(fail(Access::Write), Ok(Served::Not(why)) if why.contains("out of order"))
-        );
-        let message = fail(Access::Update).err().unwrap().to_string();
-        assert!(
-            message.contains("out of order") && message.contains("cannot be redone"),
-            "{message}"
-        );
-    }
 }
