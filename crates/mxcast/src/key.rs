@@ -42,129 +42,167 @@ impl fmt::Display for Key {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
+    use std::collections::{HashMap, HashSet};
 
-    use itertools::iproduct;
-    use mxcast_core::config::{DecodeConfig, EpilogueConfig, PassConfig, Scheme};
+    use mxcast_core::config::{DecodeConfig, EpilogueConfig, PassConfig, Scheme, TransformConfig};
     use mxcast_core::linear::{LinearConfig, Storage};
+    use mxcast_core::norm::NormConfig;
     use mxcast_core::{
-        Activation, Direction, ErrorMetric, Float, Format, Recipe, ScaleRounding, ScaleType,
+        Activation, Direction, ErrorMetric, Float, Format, NormKind, Recipe, ScaleRounding,
+        ScaleType,
     };
 
     use super::*;
 
-    const BOTH: [bool; 2] = [false, true];
+    /// A counter, whose digits make one choice after another.
+    struct Choices(usize);
 
-    fn optional<T: Copy>(values: &[T]) -> Vec<Option<T>> {
-        values.iter().copied().map(Some).chain([None]).collect()
+    impl Choices {
+        fn of<T: Copy>(&mut self, values: &[T]) -> T {
+            let value = values[self.0 % values.len()];
+            self.0 /= values.len();
+            value
+        }
+
+        fn flag(&mut self) -> bool {
+            self.of(&[false, true])
+        }
+
+        fn optional<T: Copy>(&mut self, values: &[T]) -> Option<T> {
+            let value = values.get(self.0 % (values.len() + 1)).copied();
+            self.0 /= values.len() + 1;
+            value
+        }
     }
 
-    /// Every scheme that the core accepts.
-    fn schemes() -> HashSet<Scheme> {
-        let layouts = iproduct!(Format::ALL, BOTH, BOTH, BOTH, BOTH);
-        let (roundings, metrics) = (optional(ScaleRounding::ALL), optional(ErrorMetric::ALL));
-        let options = iproduct!(roundings, ScaleType::ALL, metrics, BOTH, BOTH, BOTH, BOTH);
-        let scheme = |(layout, options)| {
-            let (&format, rowwise, columnwise, swizzle, block_2d) = layout;
-            let (rounding, &scale_type, metric, fast, row_scaled, hadamard, stochastic) = options;
-            let mut r = Recipe::new(format);
-            (r.rowwise, r.columnwise, r.swizzle, r.block_2d) =
-                (rowwise, columnwise, swizzle, block_2d);
-            (r.scale_rounding, r.scale_type, r.row_scaled) =
-                (rounding, Some(scale_type), row_scaled);
-            (r.four_over_six, r.four_over_six_fast) = (metric, fast);
-            r.hadamard = bool::then_some(hadamard, 0);
-            r.scheme(stochastic).ok()
+    /// All that `build` can make. It must take the same choices every time.
+    fn every<T: Eq + std::hash::Hash>(build: impl Fn(&mut Choices) -> Option<T>) -> Vec<T> {
+        let attempt = |counter| {
+            let mut choices = Choices(counter);
+            Some(build(&mut choices)).filter(|_| choices.0 == 0)
         };
-        iproduct!(layouts, options).filter_map(scheme).collect()
+        (0..).map_while(attempt).flatten().collect::<HashSet<_>>().into_iter().collect()
     }
 
-    fn configs() -> impl Iterator<Item = KernelConfig> {
-        let mut epilogues = vec![
-            EpilogueConfig::Nothing,
-            EpilogueConfig::RotatedValues,
-            EpilogueConfig::RotatedAmax,
-        ];
-        epilogues.extend(Float::ALL.iter().copied().map(EpilogueConfig::Values));
-        epilogues.extend(
-            iproduct!(BOTH, BOTH).map(|(rows, columns)| EpilogueConfig::LineAmax { rows, columns }),
-        );
-        epilogues.extend(schemes().into_iter().map(EpilogueConfig::Blocks));
-        let passes =
-            iproduct!(Float::ALL, optional(Activation::ALL), BOTH, BOTH, BOTH, BOTH, epilogues)
-                .map(|(&dtype, activation, backward, grouped, dbias, amax, epilogue)| {
-                    KernelConfig::Pass(PassConfig {
-                        activation,
-                        backward: backward && activation.is_some(),
-                        grouped,
-                        dbias,
-                        amax,
-                        ..PassConfig::new(dtype, epilogue)
-                    })
-                });
-        let decodes = iproduct!(
-            Format::ALL,
-            ScaleType::ALL,
-            Direction::ALL,
-            BOTH,
-            BOTH,
-            BOTH,
-            BOTH,
-            Float::ALL
+    /// Any scheme that the core accepts.
+    fn scheme(c: &mut Choices) -> Option<Scheme> {
+        let mut r = Recipe::new(c.of(Format::ALL));
+        (r.rowwise, r.columnwise, r.swizzle, r.block_2d) = (c.flag(), c.flag(), c.flag(), c.flag());
+        (r.scale_rounding, r.scale_type) =
+            (c.optional(ScaleRounding::ALL), Some(c.of(ScaleType::ALL)));
+        (r.four_over_six, r.four_over_six_fast) = (c.optional(ErrorMetric::ALL), c.flag());
+        (r.row_scaled, r.hadamard, r.transpose) = (c.flag(), c.optional(&[0]), c.flag());
+        let search = c.optional(&[false, true]);
+        r.search = search.is_some();
+        Some(Scheme { importance: search == Some(true), ..r.scheme(c.flag()).ok()? })
+    }
+
+    /// Any pass, but for its epilogue.
+    fn pass(c: &mut Choices, transforms: &[TransformConfig]) -> Option<PassConfig> {
+        let (activation, transform) = (c.optional(Activation::ALL), c.optional(transforms));
+        let (group, totals) = (c.optional(&[false, true]), c.optional(&[0, 1, 2, 3]));
+        let config = PassConfig {
+            dtype: c.of(Float::ALL),
+            activation,
+            backward: c.flag() && activation.is_some(),
+            interleaved: c.flag() && activation.is_some(),
+            transform,
+            grouped: group.is_some(),
+            ragged: group == Some(true),
+            dbias: matches!(totals, Some(1 | 3)),
+            amax: matches!(totals, Some(2 | 3)),
+            finds_amax: totals.is_none(),
+            epilogue: EpilogueConfig::Nothing,
+        };
+        let suits_activation = matches!(transform, None | Some(TransformConfig::Factors { .. }));
+        (activation.is_none() || suits_activation).then_some(config)
+    }
+
+    /// Every source with a few epilogues, and every epilogue with a few sources.
+    fn passes() -> impl Iterator<Item = PassConfig> {
+        let mut transforms = every(|c| {
+            let (kind, weight_dtype) = (c.of(NormKind::ALL), c.of(Float::ALL));
+            let [bias, zero_centered, measures] = [c.flag(), c.flag(), c.flag()];
+            Some(TransformConfig::Norm(NormConfig {
+                kind,
+                weight_dtype,
+                bias,
+                zero_centered,
+                measures,
+            }))
+        });
+        transforms.extend([false, true].map(|gradient| TransformConfig::Factors { gradient }));
+        transforms.extend(Format::ALL.iter().copied().map(TransformConfig::Decode));
+
+        use EpilogueConfig::{Blocks, LineAmax, Nothing, RotatedAmax, RotatedValues, Values};
+        let mut epilogues = vec![Nothing, RotatedValues, RotatedAmax];
+        epilogues.extend(every(|c| Some(Values(c.of(Float::ALL)))));
+        epilogues.extend(every(|c| Some(LineAmax { rows: c.flag(), columns: c.flag() })));
+        epilogues.extend(every(|c| scheme(c).map(Blocks)));
+        let mut passes = every(|c| pass(c, &transforms));
+        // Neighbours at both ends show whether one digit can carry into the next.
+        passes.sort_by_key(|pass| pass.number());
+        epilogues.sort_by_key(|epilogue| epilogue.number());
+        fn ends<T: Copy>(all: &[T]) -> Vec<T> {
+            [&all[..3], &all[all.len() - 3..]].concat()
+        }
+        [(ends(&passes), epilogues.clone()), (passes, ends(&epilogues))].into_iter().flat_map(
+            |(passes, epilogues)| {
+                every(|c| Some(PassConfig { epilogue: c.of(&epilogues), ..c.of(&passes) }))
+            },
         )
-        .map(
-            |(&format, &scale_type, &direction, swizzle, row_scaled, rotated, grouped, &dtype)| {
-                KernelConfig::Decode(DecodeConfig {
-                    format,
-                    scale_type,
-                    direction,
-                    swizzle,
-                    row_scaled,
-                    rotated,
-                    transpose: false,
-                    grouped,
-                    ragged: false,
-                    dtype,
-                })
-            },
-        );
-        let storages: Vec<_> = iproduct!(Format::ALL, ScaleType::ALL, BOTH, BOTH)
-            .map(|(&format, &scale_type, swizzle, row_scaled)| Storage {
-                format,
-                scale_type,
-                swizzle,
-                row_scaled,
-            })
-            .collect();
-        let products = iproduct!(storages.clone(), optional(&storages), BOTH, Float::ALL).map(
-            |(weight, quantized_x, experts, &dtype)| {
-                KernelConfig::Linear(LinearConfig { weight, quantized_x, experts, dtype })
-            },
-        );
-        use KernelConfig::{Clear, Gather, Offsets, Relayout, SumBias, Upload};
-        passes
-            .chain(decodes)
-            .chain(products)
-            .chain([Relayout, SumBias, Clear, Upload, Gather, Offsets])
+    }
+
+    fn decode(c: &mut Choices) -> Option<DecodeConfig> {
+        Some(DecodeConfig {
+            format: c.of(Format::ALL),
+            scale_type: c.of(ScaleType::ALL),
+            direction: c.of(Direction::ALL),
+            swizzle: c.flag(),
+            row_scaled: c.flag(),
+            rotated: c.flag(),
+            transpose: c.flag(),
+            grouped: c.flag(),
+            ragged: c.flag(),
+            dtype: c.of(Float::ALL),
+        })
+    }
+
+    fn product(c: &mut Choices) -> Option<LinearConfig> {
+        let [weight, x] = [(); 2].map(|()| {
+            let (format, scale_type) = (c.of(Format::ALL), c.of(ScaleType::ALL));
+            Storage { format, scale_type, swizzle: c.flag(), row_scaled: c.flag() }
+        });
+        Some(LinearConfig {
+            weight,
+            quantized_x: c.optional(&[x]),
+            experts: c.flag(),
+            dtype: c.of(Float::ALL),
+        })
     }
 
     #[test]
     fn different_configurations_never_share_a_key() {
-        let mut taken = vec![false; 1 << CONFIG_BITS];
-        taken[Key::NONE.get() as usize] = true;
-        let (mut count, mut largest) = (0, 0);
-        for config in configs() {
-            let index = Key::new(&config, 0).get() as usize;
-            assert!(!std::mem::replace(&mut taken[index], true), "{config:?} shares its key");
-            (count, largest) = (count + 1, largest.max(index));
+        use KernelConfig::{
+            Clear, Decode, Gather, Linear, Offsets, Pass, Relayout, SumBias, Upload,
+        };
+        let configs = (passes().map(Pass))
+            .chain(every(decode).into_iter().map(Decode))
+            .chain(every(product).into_iter().map(Linear))
+            .chain([Relayout, SumBias, Clear, Upload, Gather, Offsets]);
+        let mut owners = HashMap::new();
+        for config in configs {
+            let key = Key::new(&config, 0);
+            assert!((1..=KernelConfig::COUNT).contains(&key.get()), "{config:?} is out of bounds");
+            assert_eq!(*owners.entry(key).or_insert(config), config, "they share a key");
         }
-        assert!(count > 200_000, "only {count} configurations were tried");
-        assert!(largest <= KernelConfig::COUNT as usize, "the bound that is asserted must hold");
+        assert!(owners.len() > 70_000, "only {} configurations were tried", owners.len());
     }
 
     #[test]
     fn the_architecture_has_a_field_of_its_own() {
-        for (config, sm) in configs().step_by(97).zip([80, 90, 100, 121, 255].into_iter().cycle()) {
+        let configs = every(decode).into_iter().map(KernelConfig::Decode);
+        for (config, sm) in configs.zip([80, 90, 100, 121, 255].into_iter().cycle()) {
             let key = Key::new(&config, sm).get();
             assert_eq!(key >> CONFIG_BITS, sm);
             assert_eq!(key % (1 << CONFIG_BITS), Key::new(&config, 0).get());

@@ -10,7 +10,8 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 //!
-//! - [`quantize`], [`dequantize`] and [`linear()`] allocate their results, on the CPU.
+//! - [`quantize`], [`quantize_norm`], [`dequantize`] and [`linear()`] allocate their results, on the
+//!   CPU.
 //! - [`run`] takes a [`Request`] over memory of your own, on the CPU or a GPU. [`Shapes`] says what
 //!   to allocate.
 //! - [`backend`] puts kernels of your own behind both, and [`last_dispatch`] says what ran.
@@ -21,6 +22,7 @@ mod dispatch;
 mod key;
 mod linear;
 mod lock;
+mod norm;
 mod processor;
 mod quantized;
 mod record;
@@ -45,6 +47,7 @@ pub use mxcast_core::{
     Activation, ActivationParameters, DType, Device, Direction, Error, ErrorMetric, Format,
     NormKind, Recipe, Result, Scalar, ScaleRounding, ScaleType, Stream, Tensor,
 };
+pub use norm::{Normalized, quantize_norm};
 pub use quantized::{Quantized, dequantize, quantize};
 pub use record::{Dispatch, last_dispatch};
 pub use shapes::Shapes;

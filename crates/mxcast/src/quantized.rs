@@ -19,22 +19,24 @@ use crate::{Shapes, run};
 /// # Ok::<(), mxcast::Error>(())
 /// ```
 ///
-/// For a given amax, stochastic rounding or dbias, pass [`Quantized::buffers_mut`] to [`run`].
+/// An [`Input`] adds an activation, and a factor for each row:
+///
+/// ```
+/// use mxcast::{Activation, Format, Input, Tensor};
+///
+/// let mut input = Input::from(Tensor::new(&[2.0_f32; 128], &[2, 64])?);
+/// input.activation = Some(Activation::Reglu);
+/// input.row_factors = Some(Tensor::new(&[0.25_f32, 0.5], &[2])?);
+/// let q = mxcast::quantize(input, Format::Mxfp8)?;
+/// assert_eq!(mxcast::dequantize::<f32>(&q)?, [[1.0; 32], [2.0; 32]].concat());
+/// # Ok::<(), mxcast::Error>(())
+/// ```
+///
+/// For a given amax or global scale, stochastic rounding, importance or dbias, pass
+/// [`Quantized::buffers_mut`] to [`run`].
 pub fn quantize<'a>(input: impl Into<Input<'a>>, recipe: impl Into<Recipe>) -> Result<Quantized> {
     let (input, recipe) = (input.into(), recipe.into());
-    if input.x.device() != Device::Cpu {
-        let rule = "quantize allocates on the CPU; pass buffers on that device to run";
-        return Err(Error::value("x", format_args!("on {}", input.x.device()), rule));
-    }
-    if input.groups.is_some() {
-        let reason = "its result is one tensor; pass buffers of Shapes::of to run";
-        return Err(Error::conflict("groups", "quantize", reason));
-    }
-    let mut shape = input.x.shape().to_vec();
-    if let Some(cols) = shape.last_mut() {
-        *cols = input.matrix().1;
-    }
-    let mut q = Quantized::zeros(&shape, recipe)?;
+    let mut q = Quantized::for_input(&input, recipe, "quantize")?;
     run(&Quantize::new(input, recipe, q.buffers_mut()), Stream::DEFAULT)?;
     Ok(q)
 }
@@ -99,6 +101,24 @@ impl Quantized {
         })
     }
 
+    /// Room for the cast of `input` by `function`, which messages name.
+    pub(crate) fn for_input(input: &Input, recipe: Recipe, function: &str) -> Result<Self> {
+        if input.x.device() != Device::Cpu {
+            let rule =
+                format_args!("{function} allocates on the CPU; pass buffers on that device to run");
+            return Err(Error::value("x", format_args!("on {}", input.x.device()), rule));
+        }
+        if input.groups.is_some() {
+            let reason = "its result is one tensor; pass buffers of Shapes::of to run";
+            return Err(Error::conflict("groups", function, reason));
+        }
+        let mut shape = input.x.shape().to_vec();
+        if let Some(cols) = shape.last_mut() {
+            *cols = input.matrix().1;
+        }
+        Self::zeros(&shape, recipe)
+    }
+
     /// The format and its options.
     pub fn recipe(&self) -> Recipe {
         self.recipe
@@ -119,17 +139,17 @@ impl Quantized {
         &self.data
     }
 
-    /// The rowwise scales, padded with zeros.
+    /// The rowwise scales. Their padding is zeros.
     pub fn scale(&self) -> &[u8] {
         &self.scale
     }
 
-    /// The columnwise elements. Those of the FP4 formats are transposed.
+    /// The columnwise elements. They are transposed in the FP4 formats, and under [`Recipe::transpose`].
     pub fn columnwise_data(&self) -> &[u8] {
         &self.columnwise_data
     }
 
-    /// The columnwise scales, padded with zeros.
+    /// The columnwise scales. Their padding is zeros.
     pub fn columnwise_scale(&self) -> &[u8] {
         &self.columnwise_scale
     }

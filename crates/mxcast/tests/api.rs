@@ -1,8 +1,9 @@
 //! The owning API, and input that is copied first.
 
 use mxcast::{
-    Activation, Buffers, DType, Device, Error, Format, Groups, Input, Quantize, Quantized, Recipe,
-    Shapes, Stream, Tensor, bf16, dequantize, last_dispatch, quantize,
+    Activate, Activation, Amax, AmaxValue, Buffers, DType, Device, Error, Format, Groups, Input,
+    Norm, NormKind, Quantize, Quantized, Recipe, Shapes, Stream, Tensor, bf16, dequantize,
+    last_dispatch, quantize, quantize_norm,
 };
 
 fn values(len: usize) -> Vec<f32> {
@@ -166,4 +167,128 @@ fn the_key_follows_the_options_and_not_the_shape() {
     let plain = Recipe::new(Format::Nvfp4);
     assert_eq!(key(&[64, 64], plain), key(&[2, 2048], plain));
     assert_ne!(key(&[64, 64], plain), key(&[64, 64], both_directions(Format::Nvfp4)));
+}
+
+#[test]
+fn a_norm_agrees_with_float64_and_casts_what_it_would_store() {
+    let (x, weight, bias) = (values(6 * 64), values(65), values(66));
+    let (weight, bias) = (&weight[1..], &bias[2..]);
+    let [w, b] = [weight, bias].map(|each| Tensor::new(each, &[64]).unwrap());
+    for &kind in NormKind::ALL {
+        let input = Tensor::new(&x, &[2, 3, 64]).unwrap();
+        let result = quantize_norm(input, kind, w, Some(b), 0.5, Format::Nvfp4).unwrap();
+        let is_layer = kind == NormKind::Layer;
+        assert_eq!((result.rstd.len(), result.mean.len()), (6, if is_layer { 6 } else { 0 }));
+
+        let mut stored = Vec::new();
+        for (index, row) in x.chunks(64).enumerate() {
+            let average =
+                |f: &dyn Fn(f64) -> f64| row.iter().map(|&x| f(x.into())).sum::<f64>() / 64.0;
+            let mean = if is_layer { average(&|x| x) } else { 0.0 };
+            let rstd = (average(&|x| (x - mean).powi(2)) + 0.5).powf(-0.5);
+            let found = (result.mean.get(index).copied().unwrap_or(0.0), result.rstd[index]);
+            assert!(
+                (f64::from(found.0) - mean).abs() < 1e-6
+                    && (f64::from(found.1) - rstd).abs() < 1e-6
+            );
+            stored.extend((0..64).map(|i| (row[i] - found.0) * found.1 * weight[i] + bias[i]));
+        }
+        assert_eq!(
+            result.q,
+            quantize(Tensor::new(&stored, &[2, 3, 64]).unwrap(), Format::Nvfp4).unwrap()
+        );
+    }
+}
+
+#[test]
+fn a_norm_of_nothing_and_of_the_wrong_weight() {
+    let weight = Tensor::new(&[1.0_f32; 32], &[32]).unwrap();
+    let norm = |values, shape| {
+        let x = Tensor::new::<f32>(values, shape).unwrap();
+        quantize_norm(x, NormKind::Layer, weight, None, 1e-6, Format::Mxfp8)
+    };
+    assert_eq!(norm(&[], &[0, 32]).unwrap().rstd, []);
+    assert!(norm(&[], &[5, 0]).unwrap_err().to_string().contains("at least one column"));
+    assert!(
+        norm(&[1.0; 64], &[1, 64]).unwrap_err().to_string().starts_with("weight has shape [32]")
+    );
+}
+
+#[test]
+fn a_transposed_residual_is_copied_first() {
+    let (x, memory, shape) = (values(4 * 32), values(5 * 32), [4, 32]);
+    let (mut sum, mut rstd) = (vec![0.0_f32; 4 * 32], [0.0_f32; 4]);
+    let weight = Tensor::new(&[1.0_f32; 32], &[32]).unwrap();
+    let mut norm = Norm::new(NormKind::Rms, weight, Tensor::new_mut(&mut rstd, &[4]).unwrap());
+    norm.residual = Some(strided(&memory, 0, &shape, &[1, 5]));
+    norm.residual_out = Tensor::new_mut(&mut sum, &shape).ok();
+    let mut request = Activate::new(Tensor::new(&x, &shape).unwrap(), None);
+    request.norm = Some(norm);
+    mxcast::run(&request, Stream::DEFAULT).unwrap();
+    assert!((0..4 * 32).all(|i| sum[i] == x[i] + memory[i % 32 * 5 + i / 32]));
+}
+
+#[test]
+fn members_of_any_size_have_exactly_the_scales_of_their_own_casts() {
+    let (values, sizes) = (values(140 * 64), [130_i32, 0, 6]);
+    let mut groups = Groups::by_rows(Tensor::new(&sizes, &[3]).unwrap());
+    groups.align = 2;
+    let mut input = Input::from(Tensor::new(&values, &[140, 64]).unwrap());
+    input.groups = Some(groups);
+    let recipe = both_directions(Format::Mxfp4);
+    let shapes = Shapes::of(&input, recipe).unwrap();
+    let all = [shapes.data, shapes.scale, shapes.columnwise_data, shapes.columnwise_scale];
+    let mut parts = all.map(|shape| shape.map(|shape| (vec![0_u8; len(&shape)], shape)).unwrap());
+    let mut output = Buffers::default();
+    [output.data, output.scale, output.columnwise_data, output.columnwise_scale] =
+        parts.each_mut().map(|(bytes, shape)| Tensor::new_mut(bytes, shape).ok());
+    mxcast::run(&Quantize::new(input, recipe, output), Stream::DEFAULT).unwrap();
+
+    let [first, last] = [(0, [130, 64]), (130, [6, 64])].map(|(row, shape)| {
+        quantize(Tensor::new(&values[row * 64..][..len(&shape)], &shape).unwrap(), recipe).unwrap()
+    });
+    assert_eq!(parts[1].0, [first.scale(), last.scale()].concat());
+    assert_eq!(parts[3].0, [first.columnwise_scale(), last.columnwise_scale()].concat());
+
+    // SAFETY: the sizes are never read, since they are not on the CPU.
+    let on_gpu =
+        unsafe { Tensor::from_raw_parts(64 as _, DType::I32, &[3], None, Device::Cuda(0)) };
+    groups.rows = on_gpu.ok();
+    input.groups = Some(groups);
+    assert_eq!(Shapes::of(&input, recipe).unwrap().scale, Some([1, 4 * 128 * 4]));
+}
+
+#[test]
+fn a_transposed_copy_without_padding_is_the_cast_of_the_transpose() {
+    let values = values(64 * 96);
+    let transposed: Vec<_> = (0..96 * 64).map(|i| values[i % 64 * 96 + i / 64]).collect();
+    let mut recipe = Recipe::new(Format::Mxfp8);
+    recipe.pad_scales = false;
+    let expected = quantize(Tensor::new(&transposed, &[96, 64]).unwrap(), recipe).unwrap();
+    (recipe.columnwise, recipe.transpose) = (true, true);
+    let q = quantize(Tensor::new(&values, &[64, 96]).unwrap(), recipe).unwrap();
+    assert_eq!(q.shapes().columnwise_scale, Some([96, 2]));
+    assert_eq!((q.columnwise_data(), q.columnwise_scale()), (expected.data(), expected.scale()));
+}
+
+#[test]
+fn a_global_scale_and_a_weighted_search() {
+    let (values, importance) = (values(8 * 32), [[0.0_f32, 1.0]; 16].concat());
+    let x = Tensor::new(&values, &[8, 32]).unwrap();
+    // The squared error of the odd columns.
+    let error = |search, importance| {
+        let mut recipe = Recipe::new(Format::Nvfp4);
+        recipe.search = search;
+        let mut q = Quantized::zeros(&[8, 32], recipe).unwrap();
+        let mut request = Quantize::new(x, recipe, q.buffers_mut());
+        (request.amax, request.importance) =
+            (Amax::GlobalScale(AmaxValue::Number(256.0)), importance);
+        mxcast::run(&request, Stream::DEFAULT).unwrap();
+        assert_eq!(q.amax(), [2688.0 / 256.0]);
+        let errors =
+            dequantize::<f32>(&q).unwrap().into_iter().zip(&values).map(|(a, b)| (a - b).powi(2));
+        errors.skip(1).step_by(2).sum::<f32>()
+    };
+    let weighted = error(true, Tensor::new(&importance, &[32]).ok());
+    assert!(weighted < error(true, None) && weighted < error(false, None));
 }
