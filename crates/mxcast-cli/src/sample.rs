@@ -3,13 +3,16 @@
 use std::fmt;
 
 use mxcast::{
-    Activate, Activation, Buffers, DBias, DType, Dequantize, Device, Groups, Hadamard, Input,
-    Quantize, Recipe, Request, Result, Rng, Shapes, Tensor,
+    Activate, Activation, Amax, AmaxValue, Buffers, DBias, DType, Dequantize, Device, Groups,
+    Hadamard, Input, Norm, NormKind, Quantize, Recipe, Request, Result, Rng, Shapes, Tensor,
 };
 use mxcast_core::Float;
+use mxcast_core::norm::NormConfig;
 
 /// The shape of every sample's input: several tiles, the last of them ragged.
 pub const SHAPE: [usize; 2] = [160, 320];
+const ROWS: &[usize; 1] = &[SHAPE[0]];
+const COLUMNS: &[usize; 1] = &[SHAPE[1]];
 
 /// Enough memory for the tensors of any sample.
 pub const ARENA_BYTES: usize = 2 << 20;
@@ -27,8 +30,19 @@ pub struct Sample {
     pub activation: Option<Activation>,
     pub backward: bool,
     pub dbias: bool,
-    pub grouped: bool,
+    pub interleaved: bool,
+    /// With row factors, whether their gradient is taken.
+    pub row_factors: Option<bool>,
+    /// The plan decides which of its jobs measures.
+    pub norm: Option<NormConfig>,
+    /// The type of the input's elements, if it is MXFP8.
+    pub quantized_input: Option<DType>,
+    /// In a group, whether members can have any number of rows.
+    pub group: Option<bool>,
     pub stochastic: bool,
+    pub importance: bool,
+    /// Whether the caller gives NVFP4 its amax.
+    pub given_amax: bool,
     /// Whether an MX or unquantized output comes with its amax.
     pub track_amax: bool,
     /// Whether the values are stored as they are, not in the recipe's format.
@@ -44,8 +58,14 @@ impl Sample {
             activation: None,
             backward: false,
             dbias: false,
-            grouped: false,
+            interleaved: false,
+            row_factors: None,
+            norm: None,
+            quantized_input: None,
+            group: None,
             stochastic: false,
+            importance: false,
+            given_amax: false,
             track_amax: false,
             unquantized: false,
         }
@@ -55,9 +75,15 @@ impl Sample {
     /// The input is the arena's first tensor.
     pub fn run(&self, arena: &mut Arena, runner: &mut impl Runner) -> Result<()> {
         let (recipe, dtype) = (self.recipe, self.dtype.dtype());
-        let mut input = Input::from(arena.tensor(dtype, &SHAPE)?);
+        let mut input = Input::from(arena.tensor(self.quantized_input.unwrap_or(dtype), &SHAPE)?);
         input.activation = self.activation;
-        input.groups = self.grouped.then(|| Groups::uniform(2));
+        input.gate_interleave = if self.interleaved { 32 } else { 0 };
+        input.row_factors = arena.optional(DType::F32, self.row_factors.and(Some(ROWS)))?;
+        input.groups = self.group.map(|_| Groups::uniform(2));
+        if let (Some(groups), Some(true)) = (&mut input.groups, self.group) {
+            // Every option takes multiples of 16.
+            (groups.rows, groups.align) = (Some(arena.tensor(DType::I64, &[2])?), 16);
+        }
         let activated = <[usize; 2]>::from(input.matrix());
         input.grad = arena.optional(dtype, self.backward.then_some(&activated))?;
 
@@ -68,6 +94,9 @@ impl Sample {
         let workspace = arena.optional(DType::F32, self.dbias.then_some(&workspace))?;
         let dbias = sums.zip(workspace).map(|(sums, workspace)| DBias::new(sums, workspace));
         let tracked = arena.optional(DType::F32, self.track_amax.then_some(&members))?;
+        let norm = self.norm.map(|config| arena.norm(config)).transpose()?;
+        let factors_grad =
+            arena.optional(DType::F32, (self.row_factors == Some(true)).then_some(ROWS))?;
 
         if self.unquantized {
             let output = arena.tensor(dtype, &values)?;
@@ -76,6 +105,7 @@ impl Sample {
             }
             let mut request = Activate::new(input, Some(output));
             (request.amax, request.dbias) = (tracked, dbias);
+            (request.norm, request.row_factors_grad) = (norm, factors_grad);
             return runner.run(&request);
         }
 
@@ -84,6 +114,14 @@ impl Sample {
         buffers.amax = buffers.amax.or(tracked);
         let mut request = Quantize::new(input, recipe, buffers);
         (request.dbias, request.rng) = (dbias, self.stochastic.then_some(Rng::Numbers(1, 0)));
+        (request.norm, request.row_factors_grad) = (norm, factors_grad);
+        request.importance = arena.optional(DType::F32, self.importance.then_some(COLUMNS))?;
+        request.input_scale =
+            arena.optional(DType::E8M0, self.quantized_input.and(Some(&SHAPE)))?;
+        if self.given_amax {
+            let amax = AmaxValue::Number(1.0);
+            request.amax = Amax::Given { rowwise: amax, columnwise: Some(amax) };
+        }
         runner.run(&request)?;
         [dtype, DType::F32].into_iter().try_for_each(|dtype| {
             let mut request = Dequantize::new(buffers, recipe, arena.tensor(dtype, &values)?);
@@ -135,6 +173,15 @@ impl Arena {
         shape: Option<&'a [usize; RANK]>,
     ) -> Result<Option<Tensor<'a>>> {
         shape.map(|shape| self.tensor(dtype, shape)).transpose()
+    }
+
+    fn norm(&mut self, config: NormConfig) -> Result<Norm<'static>> {
+        let NormConfig { kind, weight_dtype, bias, zero_centered, measures: _ } = config;
+        let weight = self.tensor(weight_dtype.dtype(), COLUMNS)?;
+        let mut norm = Norm::new(kind, weight, self.tensor(DType::F32, ROWS)?);
+        norm.mean = self.optional(DType::F32, (kind == NormKind::Layer).then_some(ROWS))?;
+        (norm.bias, norm.zero_centered) = (bias.then_some(weight), zero_centered);
+        Ok(norm)
     }
 
     fn buffers<'a>(&mut self, shapes: &'a Shapes) -> Result<Buffers<'a>> {

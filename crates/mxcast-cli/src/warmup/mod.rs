@@ -1,5 +1,6 @@
 //! `mxcast warmup`: fills a cubin cache, so that casts need not compile.
 
+mod extra;
 mod selection;
 
 use std::io::{self, Write};

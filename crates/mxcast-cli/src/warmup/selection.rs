@@ -6,12 +6,13 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use mxcast::{Activation, Device, ErrorMetric, Format, Recipe, Request, ScaleRounding, ScaleType};
+use mxcast::{Activation, Device, Format, Recipe, Request};
 use mxcast_core::config::{DecodeConfig, KernelConfig};
 use mxcast_core::job::{Job, Plan};
 use mxcast_core::linear::{LinearConfig, Storage};
 use mxcast_core::{Direction, Float};
 
+use super::extra::Extra;
 use crate::sample::{Arena, Runner, Sample};
 
 /// The small kernels that any cast may need beside its own.
@@ -83,59 +84,6 @@ impl Copies {
     }
 }
 
-/// An option that needs kernels of its own.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Extra {
-    Grouped,
-    Dbias,
-    TrackAmax,
-    #[value(name = "block_2d")]
-    Block2d,
-    ScaleRounding,
-    RowScaled,
-    FourOverSix,
-    Hadamard,
-    Stochastic,
-    Ue5m3,
-    Unquantized,
-    Linear,
-    QuantizedX,
-    All,
-}
-
-impl Extra {
-    /// `sample` with each setting of this option but the default.
-    fn variants(self, sample: Sample) -> Vec<Sample> {
-        let with = |change: &dyn Fn(&mut Recipe)| {
-            let mut recipe = sample.recipe;
-            change(&mut recipe);
-            Sample { recipe, ..sample }
-        };
-        match self {
-            Self::Grouped => vec![Sample { grouped: true, ..sample }],
-            Self::Dbias => vec![Sample { dbias: true, ..sample }],
-            Self::TrackAmax => vec![Sample { track_amax: true, ..sample }],
-            Self::Stochastic => vec![Sample { stochastic: true, ..sample }],
-            Self::Unquantized => vec![Sample { unquantized: true, ..sample }],
-            Self::Block2d => vec![with(&|recipe| recipe.block_2d = true)],
-            Self::RowScaled => vec![with(&|recipe| recipe.row_scaled = true)],
-            Self::Hadamard => vec![with(&|recipe| recipe.hadamard = Some(Recipe::HADAMARD_MASK))],
-            Self::Ue5m3 => vec![with(&|recipe| recipe.scale_type = Some(ScaleType::UE5M3))],
-            Self::ScaleRounding => (ScaleRounding::ALL.iter())
-                .map(|&rounding| with(&|recipe| recipe.scale_rounding = Some(rounding)))
-                .collect(),
-            Self::FourOverSix => (ErrorMetric::ALL.iter())
-                .flat_map(|&metric| [(Some(metric), false), (Some(metric), true)])
-                .map(|mode| {
-                    with(&|recipe| (recipe.four_over_six, recipe.four_over_six_fast) = mode)
-                })
-                .collect(),
-            Self::Linear | Self::QuantizedX | Self::All => Vec::new(),
-        }
-    }
-}
-
 /// The product whose weight is stored as `decode` reads it. A quantized `x` is stored alike.
 fn product(decode: &KernelConfig, quantized_x: bool) -> Option<KernelConfig> {
     let KernelConfig::Decode(DecodeConfig {
@@ -164,7 +112,8 @@ impl Runner for Planner {
     fn run<'a>(&mut self, request: &impl Request<'a>) -> mxcast::Result<()> {
         let mut plan = Plan::default();
         request.plan(&mut plan)?;
-        self.0.extend(plan.jobs().map(Job::config));
+        // Whether a GPU runs the jobs one by one or fused depends on their size.
+        self.0.extend(plan.jobs().chain(&plan.fused(usize::MAX)).map(Job::config));
         Ok(())
     }
 }
@@ -172,12 +121,15 @@ impl Runner for Planner {
 impl Planner {
     /// Adds the kernels of `sample`, and says whether it is a legal cast.
     fn add(&mut self, sample: &Sample) -> bool {
-        // SAFETY: nothing is run, so the memory need not exist.
-        let mut arena =
-            unsafe { Arena::new(ptr::without_provenance_mut(1 << 40), Device::Cuda(0)) };
         let mut own = Planner::default();
-        // An illegal cast is refused before it plans any job.
-        let _ = sample.run(&mut arena, &mut own);
+        // With a given amax, the cast itself does what the amax pass would have done on its way.
+        for given_amax in [false, true] {
+            // SAFETY: nothing is run, so the memory need not exist.
+            let mut arena =
+                unsafe { Arena::new(ptr::without_provenance_mut(1 << 40), Device::Cuda(0)) };
+            // An illegal cast is refused before it plans any job.
+            let _ = Sample { given_amax, ..*sample }.run(&mut arena, &mut own);
+        }
         self.0.extend(&own.0);
         !own.0.is_empty()
     }
@@ -201,7 +153,7 @@ impl Selection {
                 planner.0.extend(&products);
                 ensure!(
                     !named || !legal.is_empty() || !products.is_empty(),
-                    "--with {} suits none of the chosen formats, dtypes and directions",
+                    "--with {} suits none of the chosen formats, dtypes, directions and other options",
                     extra.to_possible_value().unwrap_or_default().get_name()
                 );
                 samples.extend(legal);
