@@ -1,5 +1,6 @@
 """Every operation and option reaches a kernel of protocol 2, which is used only if it is right."""
 
+import inspect
 import typing
 
 import ml_dtypes
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import mxcast
-from mxcast._options import Options
+from mxcast._options import CastKeywords
 from support.backends import assert_ran, built_in, parts, values
 from support.backends import register as register
 from support.numpy_kernel import CURVES
@@ -26,6 +27,10 @@ GROUPS = [
     {"group_columns": [128, 128]},
     {"group_sizes": [128, 128], "group_columns": [384, 128]},
 ]
+RAGGED = {"group_sizes": [3, 0, 200, 53], "group_align": 1}
+EVEN = {"group_sizes": [6, 130, 0, 120], "group_align": 2}
+FACTORS = {"row_factors": values(1, 256)[0]}
+IMPORTANCE = {"search": True, "importance": np.square(values(1, 256)[0])}
 STORAGE = [
     *({"format": format} for format in ("mxfp8", "mxfp8_e5m2", "nvfp4", "mxfp4")),
     {"format": "mxfp8", "swizzle": True},
@@ -37,6 +42,12 @@ STORAGE = [
     {"format": "nvfp4", "row_scaled": True, **COLUMNS},
     *({"format": "mxfp8", **groups} for groups in GROUPS),
     *({"format": "nvfp4", **COLUMNS, **groups} for groups in GROUPS),
+    {"format": "mxfp8", "swizzle": True, **RAGGED},
+    {"format": "nvfp4", **COLUMNS, **EVEN},
+    {"format": "mxfp8", "transpose": True, **COLUMNS},
+    {"format": "mxfp8", "transpose": True, **COLUMNS, **RAGGED},
+    {"format": "mxfp4", "pad_scales": False, "rows": 100},
+    {"format": "mxfp8", "pad_scales": False, "rows": 70, **COLUMNS},
 ]
 CASTS = [
     *STORAGE,
@@ -55,6 +66,14 @@ CASTS = [
     {"format": "nvfp4", "amax": np.float32([3]), "columnwise_amax": 1.5, **BOTH},
     {"format": "nvfp4", "rng": np.int64([5, 6])},
     {"format": "nvfp4", "hadamard": 0x1234, **COLUMNS},
+    {"format": "nvfp4", "global_scale": 300.0, **BOTH},
+    {"format": "nvfp4", "global_scale": np.float32([300, 9, 70, 1]), "activation": "gelu", **EVEN},
+    {"format": "nvfp4", "row_scaled": True, **FACTORS, **RAGGED},
+    {"format": "nvfp4", "hadamard": True, **BOTH, "group_sizes": [48, 208], "group_align": 16},
+    {"format": "mxfp8", "group_sizes": [256, 0], "group_align": 256},
+    {"format": "mxfp8", "activation": "swiglu", "gate_interleave": 32, **FACTORS, **BOTH},
+    {"format": "mxfp4", "search": True},
+    {"format": "nvfp4", **IMPORTANCE},
     # TransformerEngine's casts of weights, activations and gradients.
     {"format": "nvfp4", "block_2d": True, **BOTH},
     {"format": "nvfp4", "hadamard": True, **BOTH},
@@ -68,6 +87,25 @@ BACKWARD = [
     CLAMPED,
     {"activation": "silu", **GROUPS[0]},
     {"activation": "reglu", **GROUPS[1]},
+    {"activation": "relu", **RAGGED},
+    {
+        "activation": "sreglu",
+        "gate_interleave": 64,
+        "row_factors": FACTORS["row_factors"].astype(BF16),
+    },
+    {"activation": "swiglu", "dbias": False, "row_factors_grad": True, **FACTORS, **RAGGED},
+    {"activation": "srelu", "row_factors_grad": True, **FACTORS},
+]
+WEIGHT, BIAS = values(2, 256, BF16, seed=2)
+NORMS = [
+    {"format": "mxfp8"},
+    {"format": "mxfp4", "norm": "layer", "bias": BIAS, "eps": 0.125, "residual": "new"},
+    {"format": "nvfp4", "amax": 9.0, "zero_centered": True, "residual": "in place"},
+    {"format": "mxfp8", "dtype": np.float32, "norm": "layer", "track_amax": True},
+    # A built-in job finds the statistics of these.
+    {"format": "mxfp8", "norm": "layer", "residual": "in place", **BOTH},
+    {"format": "nvfp4", "bias": BIAS, "residual": "in place"},
+    {"format": "nvfp4", "row_scaled": True, "swizzle": True, "residual": "new"},
 ]
 AMAXES = [
     {},
@@ -77,13 +115,22 @@ AMAXES = [
     {"row_scaled": True},
     {"row_scaled": True, **BOTH, **GROUPS[1]},
     {"hadamard": 0x4321, **BOTH},
+    {"activation": "swiglu", "gate_interleave": 32, **FACTORS, **RAGGED},
+    {"group_sizes": np.int32([255, 1]), "group_align": 1},
     *GROUPS,
 ]
 X = values(256, 256, BF16)
 
 
-def quantize(dtype=BF16, **options):
-    return mxcast.quantize(X.astype(dtype), **options)
+def quantize(dtype=BF16, rows=256, **options):
+    return mxcast.quantize(X[:rows].astype(dtype), **options)
+
+
+def quantize_norm(dtype=BF16, residual=None, **options):
+    if residual:
+        options["residual"] = values(256, 256, dtype, seed=3)
+        options["residual_out"] = options["residual"] if residual == "in place" else None
+    return mxcast.quantize_norm(X.astype(dtype), WEIGHT, **options)
 
 
 def quantize_again(noop, **options):
@@ -135,12 +182,14 @@ def reorder(**options):
 
 CALLS = [
     *((quantize, options) for options in CASTS),
+    *((quantize_norm, options) for options in NORMS),
     *((quantize_again, {"format": f, "noop": n}) for f in ("mxfp8", "nvfp4") for n in (0, 1)),
     *((quantize_backward, {"format": "mxfp8", **options}) for options in BACKWARD),
     (quantize_backward, {"format": "nvfp4", "rng": (1, 2), "hadamard": True, **BOTH, **SITU}),
     (activate, {"activation": "srelu"}),
     (activate, {"activation": "gelu", "dtype": "float32"}),
     (activate, {"dtype": "float16", **CLAMPED}),
+    (activate, {"activation": "geglu", "gate_interleave": 64, **FACTORS}),
     *((activate_backward, options) for options in BACKWARD),
     *((amax, options) for options in AMAXES),
     *((amax_again, {"noop": noop}) for noop in (0, 1)),
@@ -159,13 +208,25 @@ every_call = pytest.mark.parametrize(
 
 
 def assert_same(found, expected):
-    """Byte for byte, but for column sums, whose order is free."""
-    if isinstance(expected, tuple):
+    """Byte for byte, but for sums, whose order is free, and what follows from a norm's."""
+    if isinstance(expected, mxcast.NormResult):
+        assert_same(found.residual, expected.residual)
+        for statistic in ("rstd", "mean")[: 1 + (expected.mean is not None)]:
+            np.testing.assert_allclose(
+                getattr(found, statistic), getattr(expected, statistic), 1e-5, 1e-6
+            )
+        for ours, theirs in zip(parts(found.q).values(), parts(expected.q).values(), strict=True):
+            assert (
+                np.count_nonzero(np.frombuffer(ours, np.uint8) != np.frombuffer(theirs, np.uint8))
+                < 40
+            )
+    elif isinstance(expected, tuple):
         assert_same(found[0], expected[0])
-        if expected[1] is not None and expected[1].dtype == BF16:
-            np.testing.assert_allclose(np.float32(found[1]), np.float32(expected[1]), 2**-7, 1e-4)
-        else:
-            assert_same(found[1], expected[1])
+        for ours, theirs in zip(found[1:], expected[1:], strict=True):
+            if theirs is not None and (theirs.dtype == BF16 or len(expected) == 3):
+                np.testing.assert_allclose(np.float32(ours), np.float32(theirs), 2**-7, 1e-4)
+            else:
+                assert_same(ours, theirs)
     elif isinstance(expected, mxcast.Quantized):
         assert parts(found) == parts(expected)
     else:
@@ -175,15 +236,21 @@ def assert_same(found, expected):
 def outputs(config):
     if config.operation == "amax":
         return [name for name in config.arguments if name.endswith("amax")]
-    names = ["out", "workspace", *["amax"] * ("track_amax" in config.options)]
-    if config.operation == "quantize":
+    names = ["out", "workspace", "row_factors_grad", *["amax"] * ("track_amax" in config.options)]
+    names += ["residual" if "in_place" in config.options else "residual_out"]
+    names += ["rstd", "mean"] * ("given_statistics" not in config.options)
+    if config.operation.startswith("quantize"):
         names += ["data", "scale", "columnwise_data", "columnwise_scale"]
     return [name for name in config.arguments if name in names]
 
 
 def test_the_calls_cover_every_option():
     keywords = {name for _, options in CALLS for name in options}
-    assert keywords >= {"amax", "columnwise_amax", "rng", "noop", *typing.get_type_hints(Options)}
+    assert keywords >= set(typing.get_type_hints(CastKeywords))
+    for function in (mxcast.quantize, mxcast.quantize_backward, mxcast.quantize_norm):
+        # These are the caller's concern, and `quantize_norm` above sets the last.
+        others = {"out", "process_group", "residual_out"}
+        assert keywords | others >= set(inspect.getfullargspec(function).kwonlyargs)
 
 
 @every_call

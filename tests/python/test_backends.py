@@ -240,6 +240,11 @@ def test_a_kernel_that_fails_midway_is_retired(register):
         ("scale_type", {"format": "nvfp4", "scale_type": "ue5m3"}),
         ("four_over_six", {"format": "nvfp4", "four_over_six": "mse"}),
         ("row_scaled", {"format": "nvfp4", "row_scaled": True}),
+        ("transpose", {"columnwise": True, "transpose": True}),
+        ("row_factors", {"row_factors": values(1, 64)[0]}),
+        ("search", {"format": "nvfp4", "search": True}),
+        ("global_scale", {"format": "nvfp4", "global_scale": 2.0}),
+        ("global_scale", {"format": "nvfp4", "global_scale": np.float32([2])}),
         ("stochastic", {"format": "nvfp4", "rng": (1, 2)}),
         ("one amax", {"format": "nvfp4", "columnwise": True, "amax": 1.0, "columnwise_amax": 2.0}),
         (
@@ -254,14 +259,19 @@ def test_what_the_protocol_excludes_is_never_offered(register, reason, options):
     assert asked == []
 
 
-def test_unpadded_scales_and_dequantize_are_never_offered(register):
+def test_unpadded_scales_norms_and_dequantize_are_never_offered(register):
     asked = register(factory)
     data, scale = np.zeros((64, 96), np.uint8), np.zeros((64, 3), np.uint8)
     out = mxcast.Quantized("mxfp8", (64, 96), data=data, scale=scale)
     mxcast.quantize(values(), "mxfp8", out=out)
+    assert_ran("cpu", "pad_scales=false is not offered")
+    wide = mxcast.Quantized("mxfp8", (64, 96), data=data, scale=np.zeros((128, 8), np.uint8))
+    mxcast.quantize(values(), "mxfp8", out=wide)
     assert_ran("cpu", "padded shape")
     mxcast.dequantize(out)
     assert_ran("cpu", "only casts")
+    mxcast.quantize_norm(values(), values()[0], "mxfp8")
+    assert_ran("cpu", "quantize_norm is not offered")
     assert asked == []
 
 

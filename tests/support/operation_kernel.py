@@ -2,6 +2,7 @@
 
 It knows only its configuration and its arguments, and hands them back to mxcast, whose built-in
 kernels run calls that are made inside a backend. So it is right only if they tell the whole call.
+Norms are NumPy's, whose sums are in another order than mxcast's.
 """
 
 import ctypes
@@ -14,9 +15,12 @@ from support.numpy_kernel import FLOATS
 
 TYPES = {**FLOATS, "int32": np.int32, "int64": np.int64}
 BUFFERS = ("data", "scale", "columnwise_data", "columnwise_scale")
-CONSTANTS = ("limit", "alpha", "offset", "beta1", "beta2")
-# Options that only say which arguments there are.
-MARKERS = ("backward", "dbias", "grouped", "group_sizes", "group_columns", "rng", "track_amax")
+# The arguments that stand for keywords of the same name in every operation that reads values.
+KEYWORDS = ("limit", "alpha", "offset", "beta1", "beta2", "gate_interleave", "row_factors")
+LAYOUT = ("transpose", "pad_scales", "group_align")
+# Options that only say which arguments there are, and of what type.
+MARKERS = {"backward", "dbias", "grouped", "group_sizes", "group_columns", "rng", "track_amax"}
+MARKERS |= {"ragged", "row_factors_grad", "weight_dtype", "given_statistics", "in_place"}
 
 
 def array(argument):
@@ -54,7 +58,7 @@ def write_sums(config, k):
     activation, backward = config.options.get("activation"), "grad" in k
     inputs = (k["grad"], k["x"]) if backward else (k["x"], None)
     values, _ = mxcast.activate_backward(
-        *inputs, activation, dbias=False, dtype="float32", **pick(k, *CONSTANTS)
+        *inputs, activation, dbias=False, dtype="float32", **pick(k, *KEYWORDS)
     )
     is_gated = backward and k["grad"].shape != k["x"].shape
     chunk = 64 if backward and (is_gated or "grouped" not in config.options) else 128
@@ -65,14 +69,23 @@ def write_sums(config, k):
         first_row, first_chunk = first_row + rows, first_chunk + up(rows, 128) // chunk
 
 
+def write_factors_grad(config, k):
+    inputs = k["grad"], k["x"], config.options["activation"]
+    *_, sums = mxcast.activate_backward(*inputs, row_factors_grad=True, **pick(k, *KEYWORDS))
+    used = sum(rows for rows, _ in members(k, *k["x"].shape))
+    k["row_factors_grad"][:used] = sums[:used]
+
+
 def quantize(config, k, options):
-    options |= grouping(k, len(k["x"])) | pick(k, "hadamard", "rng")
+    options |= grouping(k, len(k["x"])) | pick(k, "hadamard", "rng", "importance")
     if "rng_seed" in k:
         options["rng"] = k["rng_seed"], k["rng_offset"]
     if config.format != "nvfp4":
         options["track_amax"] = "amax" in k
     elif "row_scaled" not in options:
-        options |= pick(k, "amax", "columnwise_amax")
+        options |= pick(k, "amax", "columnwise_amax", "global_scale")
+    if "global_scale_value" in k:
+        options["global_scale"] = k["global_scale_value"]
 
     def cast(out=None):
         if "grad" not in k:
@@ -82,7 +95,11 @@ def quantize(config, k, options):
 
     # The second cast starts from the caller's bytes, so what follows the last member stays.
     q = cast()
-    buffers = [(getattr(q, name).view(np.uint8), ours) for name, ours in pick(k, *BUFFERS).items()]
+    # Ragged scales may have less room than the worst case.
+    buffers = [
+        (getattr(q, name).view(np.uint8).ravel()[: ours.size], ours.ravel())
+        for name, ours in pick(k, *BUFFERS).items()
+    ]
     for theirs, ours in buffers:
         theirs[...] = ours
     cast(q)
@@ -90,6 +107,26 @@ def quantize(config, k, options):
         ours[...] = theirs
     if options.get("track_amax"):
         np.maximum(k["amax"], q.amax, out=k["amax"])
+
+
+def quantize_norm(config, k, options):
+    rows = k["x"]
+    if "residual" in k:
+        rows = (np.float32(rows) + np.float32(k["residual"])).astype(rows.dtype)
+        k.get("residual_out", k["residual"])[...] = rows
+    rows, is_layer = np.float32(rows), options.pop("norm") == "layer"
+    measures = "given_statistics" not in config.options
+    if is_layer:
+        if measures:
+            k["mean"][...] = rows.mean(axis=1)
+        rows = rows - k["mean"][:, None]
+    if measures:
+        k["rstd"][...] = (np.square(rows).mean(axis=1) + k["eps"]) ** -0.5
+    weight = np.float32(k["weight"]) + options.pop("zero_centered", 0)
+    rows = rows * (k["rstd"][:, None] * weight)
+    if "bias" in k:
+        rows += np.float32(k["bias"])
+    quantize(config, k | {"x": rows.astype(k["x"].dtype)}, options)
 
 
 def amax(config, k, options):
@@ -113,7 +150,7 @@ def hadamard_transform(config, k, options):
 
 
 def dequantize(config, k, options):
-    options = pick(options, "swizzle", "scale_type", "scale_bound", "row_scaled")
+    options = pick(options, "swizzle", "scale_type", "scale_bound", "row_scaled", *LAYOUT)
     options |= pick(k, *BUFFERS, "amax", "columnwise_amax", "hadamard")
     options |= grouping(k, len(k["out"]))
     for name, value in pick(k, "amax_value", "columnwise_amax_value").items():
@@ -125,6 +162,7 @@ def reorder(config, k, options):
     shape, prefix = (k["rows"], k["columns"]), "columnwise_" * ("columnwise" in options)
     buffers = {f"{prefix}data": np.zeros(1, np.uint8), f"{prefix}scale": k["scale"]}
     swizzle, groups = config.operation == "unswizzle", grouping(k, k["rows"])
+    groups |= pick(options, *LAYOUT)
     q = mxcast.Quantized(config.format, shape, swizzle=swizzle, **buffers, **groups)
     scale = getattr(getattr(mxcast, config.operation)(q), f"{prefix}scale").view(np.uint8)
     block = 16 if config.format == "nvfp4" else 32
@@ -133,7 +171,7 @@ def reorder(config, k, options):
     k["out"].ravel()[:used] = scale.ravel()[:used]
 
 
-OPERATIONS = {each.__name__: each for each in (quantize, amax, activate, dequantize)}
+OPERATIONS = {each.__name__: each for each in (quantize, quantize_norm, amax, activate, dequantize)}
 OPERATIONS |= {"hadamard_transform": hadamard_transform, "swizzle": reorder, "unswizzle": reorder}
 
 
@@ -145,9 +183,14 @@ def factory(config, after=lambda arguments: None):
         if "noop" in k and k["noop"][0] == 1:
             return None
         options = {name: value for name, value in config.options.items() if name not in MARKERS}
-        OPERATIONS[config.operation](config, k, options | pick(k, *CONSTANTS))
+        if "ragged" in config.options:
+            # The greatest that the sizes allow, since some options need 2 or 16.
+            options["group_align"] = math.gcd(16, *k["group_sizes"])
+        OPERATIONS[config.operation](config, k, options | pick(k, *KEYWORDS))
         if "workspace" in k:
             write_sums(config, k)
+        if "row_factors_grad" in k:
+            write_factors_grad(config, k)
         return after(k)
 
     return kernel

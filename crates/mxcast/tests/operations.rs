@@ -2,8 +2,9 @@
 
 use mxcast::backend::{Argument, Failure, OperationConfig, OperationKernel, Outcome, Setting};
 use mxcast::{
-    Activate, Amax, AmaxValue, Buffers, ComputeAmax, DBias, Error, Format, Groups, Hadamard, Input,
-    Quantize, Quantized, Recipe, Request, Stream, Tensor, bf16, last_dispatch,
+    Activate, Activation, Amax, AmaxValue, Buffers, ComputeAmax, DBias, DType, Dequantize,
+    Direction, Error, Format, Groups, Hadamard, Input, Norm, NormKind, Quantize, Quantized, Recipe,
+    Request, Stream, Swizzle, Tensor, bf16, last_dispatch,
 };
 use mxcast_core::dl;
 
@@ -34,7 +35,8 @@ impl<'a> Named<'a> {
 
 /// A correct kernel: it hands its arguments back to mxcast.
 fn forward(k: &Named) -> mxcast::Result<()> {
-    let mut input = Input::from(k.tensor("x").unwrap());
+    let Some(x) = k.tensor("x").or(k.tensor("x_data")) else { return forward_stored(k) };
+    let mut input = Input::from(x);
     input.groups = k.integer("members").map(|count| Groups::uniform(count as usize));
     let mask = k.integer("hadamard").unwrap_or(0) as u16;
     match k.0.operation {
@@ -42,6 +44,22 @@ fn forward(k: &Named) -> mxcast::Result<()> {
         "amax" => {
             let mut request = ComputeAmax::new(input, None);
             (request.columnwise_amax, request.hadamard) = (k.tensor("columnwise_amax"), Some(mask));
+            run(&request)
+        }
+        "norm" => {
+            let Some(Argument::Number(eps)) = k.get("eps") else { panic!("it measures") };
+            let mut norm =
+                Norm::new(NormKind::Layer, k.tensor("weight").unwrap(), k.tensor("rstd").unwrap());
+            (norm.mean, norm.eps) = (k.tensor("mean"), eps);
+            let mut request = Activate::new(input, k.tensor("out"));
+            request.norm = Some(norm);
+            run(&request)
+        }
+        "activate" if k.get("row_factors_grad").is_some() => {
+            (input.activation, input.grad) = (Some(Activation::Silu), k.tensor("grad"));
+            input.row_factors = k.tensor("row_factors");
+            let mut request = Activate::new(input, k.tensor("out"));
+            request.row_factors_grad = k.tensor("row_factors_grad");
             run(&request)
         }
         "activate" => {
@@ -61,9 +79,29 @@ fn forward(k: &Named) -> mxcast::Result<()> {
             let (rowwise, columnwise) = (k.amax("amax").unwrap(), k.amax("columnwise_amax"));
             request.amax = Amax::Given { rowwise, columnwise };
             request.hadamard_matrix = k.tensor("hadamard_matrix");
+            request.input_scale = k.tensor("x_scale");
             run(&request)
         }
     }
+}
+
+/// The same for a ragged group of rowwise MXFP8, whose members differ in width.
+fn forward_stored(k: &Named) -> mxcast::Result<()> {
+    let mut groups = Groups::by_rows(k.tensor("group_sizes").unwrap());
+    (groups.cols, groups.align) = (k.tensor("group_columns"), 1);
+    let mut buffers = Buffers::default();
+    (buffers.data, buffers.scale) = (k.tensor("data"), k.tensor("scale"));
+    let out = k.tensor("out").unwrap();
+    if k.0.operation == "dequantize" {
+        let mut request = Dequantize::new(buffers, Format::Mxfp8, out);
+        request.groups = Some(groups);
+        return run(&request);
+    }
+    let shape = ["rows", "columns"].map(|name| k.integer(name).unwrap() as usize);
+    let mut request =
+        Swizzle::new(buffers.scale.unwrap(), Format::Mxfp8, Direction::Rowwise, shape.into(), out);
+    request.groups = Some(groups);
+    run(&request)
 }
 
 fn run<'a>(request: &impl Request<'a>) -> mxcast::Result<()> {
@@ -151,6 +189,77 @@ fn a_grouped_transform_and_its_amax() {
         request.columnwise_amax = Some(Tensor::new_mut(&mut amax, &[2])?);
         request.hadamard = Some(0x0FF0);
         run(&request).map(|()| amax)
+    });
+}
+
+#[test]
+fn a_norm_that_is_not_cast() {
+    let weight: Vec<_> = (0..48).map(|i| i as f32 / 8.0).collect();
+    assert_served("norm", |x| {
+        let (mut out, mut rstd, mut mean) = (vec![0.0_f32; 64 * 48], [0.0_f32; 64], [0.0_f32; 64]);
+        let mut norm = Norm::new(
+            NormKind::Layer,
+            Tensor::new(&weight, &[48])?,
+            Tensor::new_mut(&mut rstd, &[64])?,
+        );
+        norm.mean = Some(Tensor::new_mut(&mut mean, &[64])?);
+        let mut request = Activate::new(x, Some(Tensor::new_mut(&mut out, &SHAPE)?));
+        request.norm = Some(norm);
+        run(&request).map(|()| (out, rstd, mean))
+    });
+}
+
+#[test]
+fn the_gradient_of_row_factors_alone() {
+    assert_served("factors", |x| {
+        let (mut input, mut sums) = (Input::from(x), [bf16::ZERO; 64]);
+        (input.activation, input.grad) = (Some(Activation::Silu), Some(x));
+        input.row_factors = Some(Tensor::new(&[0.5_f32; 64], &[64])?);
+        let mut request = Activate::new(input, None);
+        request.row_factors_grad = Some(Tensor::new_mut(&mut sums, &[64])?);
+        run(&request).map(|()| sums)
+    });
+}
+
+#[test]
+fn a_cast_of_values_that_are_quantized_already() {
+    assert_served("requantize", |_| {
+        let (codes, scales) =
+            ((0..64 * 48).map(|i| (i % 120) as u8).collect::<Vec<_>>(), [120_u8; 128]);
+        let data = codes.as_ptr().cast_mut().cast();
+        // SAFETY: there is a code for each element, and they are only read.
+        let x = unsafe {
+            Tensor::from_raw_parts(data, DType::E4M3, &SHAPE, None, mxcast::Device::Cpu)?
+        };
+        let mut q = Quantized::zeros(&SHAPE, Format::Nvfp4)?;
+        let mut request = Quantize::new(x, Format::Nvfp4, q.buffers_mut());
+        request.input_scale = Some(Tensor::new(&scales, &[64, 2])?);
+        run(&request).map(|()| q)
+    });
+}
+
+#[test]
+fn stored_members_of_any_height_and_several_widths() {
+    const WHOLE: [usize; 2] = [1, 5 * 128 + 3 * 256];
+    let mut groups = Groups::by_rows(Tensor::new(&[5_i64, 3], &[2]).unwrap());
+    (groups.cols, groups.align) = (Tensor::new(&[128_i64, 256], &[2]).ok(), 1);
+    let bytes: Vec<_> = (0..128 * (4 + 8)).map(|i| (i % 23 + 100) as u8).collect();
+    let scale = Tensor::new(&bytes, &[128 * (4 + 8)]).unwrap();
+    assert_served("decode", |_| {
+        let (mut out, mut buffers) = (vec![0.0_f32; WHOLE[1]], Buffers::default());
+        (buffers.data, buffers.scale) =
+            (Some(Tensor::new(&bytes[..WHOLE[1]], &WHOLE)?), Some(scale));
+        let mut request =
+            Dequantize::new(buffers, Format::Mxfp8, Tensor::new_mut(&mut out, &WHOLE)?);
+        request.groups = Some(groups);
+        run(&request).map(|()| out)
+    });
+    assert_served("swizzle", |_| {
+        let mut out = vec![0_u8; bytes.len()];
+        let to = Tensor::new_mut(&mut out, scale.shape())?;
+        let mut request = Swizzle::new(scale, Format::Mxfp8, Direction::Rowwise, WHOLE.into(), to);
+        request.groups = Some(groups);
+        run(&request).map(|()| out)
     });
 }
 

@@ -94,7 +94,8 @@ impl Config {
         let ("quantize", Some(format), Some(dtype)) =
             (general.operation, general.format, general.dtype)
         else {
-            return Err("only casts to a block-scaled format are offered in protocol 1".into());
+            let operation = general.operation;
+            return Err(format!("{operation} is not offered in protocol 1, which has only casts"));
         };
         if !matches!(format, Format::Mxfp8 | Format::Mxfp8E5m2 | Format::Nvfp4) {
             return Err("only mxfp8, mxfp8_e5m2 and nvfp4 are offered in protocol 1".into());
