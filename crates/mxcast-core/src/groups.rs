@@ -163,7 +163,7 @@ impl<Sizes: Copy> Extent<Sizes> {
     }
 
     /// Whether sizes vary, and members need not be whole tiles of scales.
-    #[inline]
+    #[inline(always)]
     pub fn is_ragged(&self) -> bool {
         self.split.is_some_and(|Split { rows, cols, align, .. }| {
             let row_multiple = if rows.is_some() { align[0] } else { self.rows };
@@ -173,7 +173,7 @@ impl<Sizes: Copy> Extent<Sizes> {
     }
 
     /// A number that divides the rows of every member, and one that divides their columns.
-    #[inline]
+    #[inline(always)]
     pub fn multiples(&self) -> (usize, usize) {
         let [rows, cols] = self.split.map_or([GRANULE; 2], |split| split.align);
         (self.member_rows().unwrap_or(rows), if self.cols_vary() { cols } else { self.cols })

@@ -73,7 +73,7 @@ pub struct ScaleLayout {
 
 impl ScaleLayout {
     /// The standard layout for a `rows` x `cols` matrix.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         packing: impl Into<Packing>,
         direction: Direction,

@@ -37,6 +37,12 @@ impl<'a> Plan<'a> {
         self.jobs.iter().flatten()
     }
 
+    /// The main job, if there is no other.
+    #[inline(always)]
+    pub fn only_job(&self) -> Option<&Job<'a>> {
+        if let [None, None, None, main, None] = &self.jobs { main.as_ref() } else { None }
+    }
+
     /// The jobs before the main one, and those after it.
     #[inline]
     pub fn around_main(&self) -> [impl Iterator<Item = &Job<'a>> + Clone; 2] {
@@ -139,9 +145,15 @@ impl<'a> Plan<'a> {
     #[inline(always)]
     pub(crate) fn place(&mut self, device: Option<Device>) -> Checked {
         self.device = device;
-        match device {
-            Some(Device::Cuda(_)) => self.jobs().try_for_each(limits::check_for_gpu),
+        match (device, self.only_job()) {
+            (Some(Device::Cuda(_)), Some(job)) => limits::check_for_gpu(job),
+            (Some(Device::Cuda(_)), None) => self.check_all_for_gpu(),
             _ => Ok(()),
         }
+    }
+
+    #[inline(never)]
+    fn check_all_for_gpu(&self) -> Checked {
+        self.jobs().try_for_each(limits::check_for_gpu)
     }
 }

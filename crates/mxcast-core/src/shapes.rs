@@ -48,7 +48,7 @@ impl InputShape {
     }
 
     /// The values that are cast. A gated forward pass halves the columns of `x`.
-    #[inline]
+    #[inline(always)]
     pub fn values(&self) -> Extent<()> {
         let (rows, cols) = self.matrix;
         let halved = !self.backward && self.activation.is_some_and(Activation::is_gated);

@@ -11,8 +11,10 @@ use mxcast::{Format, Quantize, Quantized, Recipe, Request, Stream, Tensor, bf16}
 use mxcast_core::job::Plan;
 
 const SHAPE: [usize; 2] = [128, 128];
-const ROUNDS: usize = 1_000;
-const SAMPLES: usize = 501;
+/// A sample is far shorter than the scheduler's time slice, so that the median leaves out the samples
+/// in which the thread lost its core.
+const ROUNDS: usize = 50;
+const SAMPLES: usize = 10_001;
 
 struct Idle;
 

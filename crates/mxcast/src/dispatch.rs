@@ -121,7 +121,7 @@ fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     }
     // SAFETY: the plan is valid, and for this processor. The key is that of its main job.
     unsafe {
-        match main.filter(|_| plan.jobs().nth(1).is_none()) {
+        match plan.only_job() {
             Some(only) => processor.run_keyed(only, key, Successor::Unknown)?,
             None if matches!(served, Served::Partly(_)) => processor.run_all(plan.resumed())?,
             None => processor.run_plan(plan)?,

@@ -70,7 +70,7 @@ impl<'a> Groups<'a> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn extent(
         groups: &Option<Self>,
         rows: usize,
@@ -125,7 +125,7 @@ impl<'a> Groups<'a> {
     }
 
     /// Only decoding and swizzling take ragged members whose columns vary.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_for_pass(extent: &Extent) -> Checked {
         if !(extent.cols_vary() && extent.is_ragged()) {
             return Ok(());

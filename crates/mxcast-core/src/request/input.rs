@@ -46,7 +46,7 @@ impl<'a> From<Tensor<'a>> for Input<'a> {
 
 impl Input<'_> {
     /// The rows and columns of the values. A gated forward pass halves the columns of `x`.
-    #[inline]
+    #[inline(always)]
     pub fn matrix(&self) -> (usize, usize) {
         let values = self.shape().values();
         (values.rows, values.cols)

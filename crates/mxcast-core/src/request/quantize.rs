@@ -77,7 +77,7 @@ impl<'a> Quantize<'a> {
     }
 
     /// The rules that tie options to the input.
-    #[inline]
+    #[inline(always)]
     fn check_source(&self, source: &Source) -> Checked {
         let Self { input, recipe, .. } = self;
         if recipe.hadamard.is_some() {
@@ -170,7 +170,7 @@ impl<'a> Quantize<'a> {
         Ok(weights)
     }
 
-    #[inline]
+    #[inline(always)]
     fn rng_state(&self, operands: &mut Operands) -> Checked<RngState> {
         let (data, value) = match &self.rng {
             None => (ptr::null_mut(), [0; 2]),
@@ -182,7 +182,7 @@ impl<'a> Quantize<'a> {
         Ok(RngState { data: data.cast(), value })
     }
 
-    #[inline]
+    #[inline(always)]
     fn hadamard_matrix(&self, operands: &mut Operands) -> Checked<*const u8> {
         let Some(matrix) = &self.hadamard_matrix else { return Ok(ptr::null()) };
         if matches!(self.amax, Amax::Compute) {
@@ -214,7 +214,46 @@ impl<'a> Quantize<'a> {
 impl<'a> Request<'a> for Quantize<'a> {
     has_input!(norm);
 
+    /// Every arm applies the same rules. Most casts take one of the first two, where the compiler
+    /// knows that the options are absent, and so leaves out their rules and the copies of their data.
     fn plan(&self, plan: &mut Plan<'a>) -> Checked {
+        match (self.is_plain(), self.recipe.format.has_tensor_scale()) {
+            (true, false) => self.apply_rules(false, plan),
+            (true, true) => self.apply_rules(true, plan),
+            (false, _) => self.plan_with_options(plan),
+        }
+    }
+}
+
+impl<'a> Quantize<'a> {
+    /// Whether it is the cast of one matrix, as it is.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        let input = &self.input;
+        matches!(
+            input,
+            Input {
+                activation: None,
+                grad: None,
+                row_factors: None,
+                groups: None,
+                gate_interleave: 0,
+                ..
+            }
+        ) && matches!(self, Self { rng: None, hadamard_matrix: None, dbias: None, norm: None, .. })
+            && matches!(
+                self,
+                Self { row_factors_grad: None, importance: None, input_scale: None, .. }
+            )
+    }
+
+    #[inline(never)]
+    fn plan_with_options(&self, plan: &mut Plan<'a>) -> Checked {
+        self.apply_rules(self.recipe.format.has_tensor_scale(), plan)
+    }
+
+    #[inline(always)]
+    fn apply_rules(&self, has_tensor_scale: bool, plan: &mut Plan<'a>) -> Checked {
         let Self { input, recipe, .. } = self;
         let mut scheme = recipe.scheme(self.rng.is_some())?;
         scheme.importance = self.importance.is_some();
@@ -245,7 +284,7 @@ impl<'a> Request<'a> for Quantize<'a> {
             .as_ref()
             .map(|dbias| dbias.attach(input, &mut pass, operands))
             .transpose()?;
-        if recipe.format.has_tensor_scale() {
+        if has_tensor_scale {
             self.plan_tensor_scale(&pass, &mut blocks, operands, plan)?;
         } else {
             self.track_amax(&mut pass, operands, plan)?;

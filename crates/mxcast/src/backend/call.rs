@@ -21,14 +21,17 @@ pub(super) unsafe fn run(
     kernel: &dyn OperationKernel,
     processor: &Processor,
 ) -> Result<Result<Outcome, Failure>> {
-    let [before, after] = plan.around_main();
-    after.clone().try_for_each(|job| processor.load(job))?;
-    if plan.updates_before_main() {
-        // Once the residual has changed, the call must be able to end without this kernel.
-        plan.resumed().try_for_each(|job| processor.load(job))?;
-    }
     // SAFETY: the caller vouches for the plan, and chores write only what its main job does.
     unsafe {
+        if plan.only_job().is_some() && offer.chores().next().is_none() {
+            return Ok(launch(&offer.description, kernel, processor));
+        }
+        let [before, after] = plan.around_main();
+        after.clone().try_for_each(|job| processor.load(job))?;
+        if plan.updates_before_main() {
+            // Once the residual has changed, the call must be able to end without this kernel.
+            plan.resumed().try_for_each(|job| processor.load(job))?;
+        }
         processor.run_all(before.chain(offer.chores()))?;
         let outcome = launch(&offer.description, kernel, processor);
         if matches!(outcome, Ok(Outcome::Ran)) {
