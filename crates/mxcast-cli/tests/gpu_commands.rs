@@ -96,18 +96,28 @@ fn warmup_counts_the_kernels_of_each_choice() {
     let products = "--arch 90 --format mxfp4 --direction rowwise --dtype";
     for (options, count) in [
         (format!("{one} mxfp8"), 6 + 2 + 2),
-        (format!("{one} nvfp4"), 6 + 2 + 2 + 1),
+        // NVFP4 adds the amax pass, and the casts that find a small matrix's amax by themselves.
+        (format!("{one} nvfp4"), 6 + 2 + 2 + 1 + 2),
+        // A norm's statistics come from the amax pass or, if the amax is given, from the cast.
+        (format!("{one} nvfp4 --with rms_norm"), 6 + 2 + 2 + 1 + 2 + (1 + 2 + 2)),
+        (format!("{one} mxfp8 --with layer_norm,norm_bias,weight_dtype"), 6 + 7 * 2 + 2),
+        (format!("{one} mxfp4 --with search,importance,group_align"), 6 + 6 * 2 + 2 * 2),
+        // Every pass can take factors, and a backward one may find their gradient.
+        (
+            format!("{one} mxfp8 --activation glu --with gate_interleave,row_factors"),
+            6 + (2 + 2 * (2 + 3)) * 2 + 2,
+        ),
         (format!("{one} mxfp8 --activation swiglu"), 6 + 3 * 2 + 2),
         (format!("{one} mxfp8 --activation all"), 6 + 27 * 2 + 2),
         (format!("{one} mxfp8 --with grouped,dbias"), 6 + 4 * 2 + 2 * 2),
-        (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * 2 + 2 + 1),
+        (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * (2 + 2) + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
         // A product has seven tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
         (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 17)),
         (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 7),
         // Blackwell and later also get the portable code, and the trial that chooses.
-        ("--arch all".into(), 5 * 129 + 6 * (2 * 129 + 1)),
-        ("--format all".into(), 2 * 129),
+        ("--arch all".into(), 5 * 135 + 6 * (2 * 135 + 1)),
+        ("--format all".into(), 2 * 135),
     ] {
         let mut command = on_fake("90,80,90", &format!("warmup --dry-run {options}"), &[]);
         let text = expect(&mut command, 0, &[]);
@@ -118,11 +128,13 @@ fn warmup_counts_the_kernels_of_each_choice() {
 #[test]
 fn warmup_takes_each_option_by_itself() {
     let options = "grouped dbias track_amax block_2d scale_rounding row_scaled four_over_six \
-                   hadamard stochastic ue5m3 unquantized linear quantized_x";
+                   hadamard stochastic ue5m3 unquantized linear quantized_x group_align \
+                   transpose search importance row_factors rms_norm layer_norm requantize \
+                   rms_norm,zero_centered";
     for option in options.split(' ') {
         let arguments = format!("warmup --dry-run --arch 90 --with {option}");
         let text = expect(Command::new(MXCAST).args(arguments.split(' ')), 0, &[]);
-        assert!(text.split(' ').next().unwrap().parse::<u32>().unwrap() > 129, "{option}: {text}");
+        assert!(text.split(' ').next().unwrap().parse::<u32>().unwrap() > 135, "{option}: {text}");
     }
 }
 
