@@ -101,8 +101,11 @@ impl<'a> Plan<'a> {
                 is_plain && extent.rows * extent.cols <= small
             }
         };
-        (fits && cast.config().stays_in_rows())
-            .then_some(Job::Pass(Pass { source: *source, finds_amax: true, ..*cast }))
+        (fits && cast.config().stays_in_rows()).then_some(Job::Pass(Pass {
+            source: *source,
+            finds_amax: true,
+            ..*cast
+        }))
     }
 
     /// Has the rows of `source`, which every pass so far reads, reduced once: by the first pass if
