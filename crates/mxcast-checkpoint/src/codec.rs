@@ -31,11 +31,10 @@ pub struct Codes {
 }
 
 impl Codes {
-    /// Makes room for `len` elements, and gives the shapes of the data and the scales.
-    fn resize(&mut self, format: Format, len: usize) -> [[usize; 2]; 2] {
-        self.data.resize(format.data_bytes(len), 0);
-        self.scales.resize(len / format.block_size(), 0);
-        let [rows, cols] = fold(len);
+    /// Makes room for a matrix, and gives the shapes of the data and the scales.
+    fn resize(&mut self, format: Format, [rows, cols]: [usize; 2]) -> [[usize; 2]; 2] {
+        self.data.resize(format.data_bytes(rows * cols), 0);
+        self.scales.resize(rows * cols / format.block_size(), 0);
         [[rows, format.data_bytes(cols)], [rows, cols / format.block_size()]]
     }
 
@@ -46,16 +45,30 @@ impl Codes {
         [data, scales]: [&Stored; 2],
         range: Range<usize>,
     ) -> Result<()> {
-        self.resize(format, range.len());
+        self.resize(format, fold(range.len()));
         data.read(format.data_bytes(range.start), &mut self.data)?;
         scales.read(range.start / format.block_size(), &mut self.scales)
     }
 
     /// Casts `values`. NVFP4 takes the `amax` of the whole tensor and its siblings.
     pub fn encode(&mut self, values: &[f32], recipe: &Recipe, amax: Option<f32>) -> Result<()> {
-        let (shape, shapes) = (fold(values.len()), self.resize(recipe.format, values.len()));
+        self.encode_weighted(values, recipe, amax, None)
+    }
+
+    /// The same. If the search is given the `importance` of each column, `values` are whole rows.
+    pub fn encode_weighted(
+        &mut self,
+        values: &[f32],
+        recipe: &Recipe,
+        amax: Option<f32>,
+        importance: Option<&[f32]>,
+    ) -> Result<()> {
+        let shape =
+            importance.map_or(fold(values.len()), |row| [values.len() / row.len(), row.len()]);
+        let shapes = self.resize(recipe.format, shape);
         let output = buffers(&mut self.data, &mut self.scales, &shapes)?;
         let mut request = Quantize::new(Tensor::new(values, &shape)?, *recipe, output);
+        request.importance = importance.map(|row| Tensor::new(row, &shape[1..])).transpose()?;
         if let Some(amax) = amax {
             request.amax = Amax::Given { rowwise: AmaxValue::Number(amax), columnwise: None };
         }
@@ -69,7 +82,8 @@ impl Codes {
         format: Format,
         global_scale: Option<GlobalScale>,
     ) -> Result<Distortion> {
-        let (shape, shapes) = (fold(original.len()), self.resize(format, original.len()));
+        let shape = fold(original.len());
+        let shapes = self.resize(format, shape);
         self.decoded.resize(original.len(), 0.0);
         let input = buffers(&mut self.data, &mut self.scales, &shapes)?;
         let output = Tensor::new_mut(&mut self.decoded, &shape)?;

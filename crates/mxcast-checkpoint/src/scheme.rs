@@ -146,6 +146,11 @@ impl Scheme {
         if self.layout == Layout::ModelOpt { modelopt } else { compressed_tensors }
     }
 
+    /// The same, where activations are quantized too.
+    pub fn label_with_activations(&self) -> &'static str {
+        self.label().trim_start_matches("W4A16_")
+    }
+
     /// A config's description of the weights.
     pub fn weights(&self) -> Value {
         let mut weights = json!({
@@ -162,6 +167,18 @@ impl Scheme {
         }
         weights["dynamic"] = json!(false);
         weights
+    }
+
+    /// A config's description of activations in the same format.
+    pub fn activations(&self) -> Value {
+        let mut activations = self.weights();
+        // Block scales are always found at run time. NVFP4's global scale is stored.
+        activations["dynamic"] = match self.layout {
+            _ if !self.has_global_scale() => json!(true),
+            Layout::ModelOpt => json!(false),
+            _ => json!("local"),
+        };
+        activations
     }
 
     /// The scheme that a config's description of weights stands for.

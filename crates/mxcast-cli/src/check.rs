@@ -60,5 +60,6 @@ fn describe(out: &mut impl Write, args: &Args, verdict: &Verdict) -> io::Result<
     };
     let (layers, formats) =
         (count(verdict.quantized.len(), "layer"), verdict.formats.join(" and "));
-    writeln!(out, "{}: {layers} in {formats}, {faults}", args.folder.display())
+    let activations = report::activations(verdict.activations);
+    writeln!(out, "{}: {layers} in {formats}{activations}, {faults}", args.folder.display())
 }

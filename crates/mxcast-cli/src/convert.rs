@@ -20,7 +20,7 @@ use signal_hook::flag;
 
 use crate::report::{self, Bar, Shape, count, plain};
 
-/// Quantize a Hugging Face model to a weight-only checkpoint
+/// Turn a Hugging Face model into a quantized checkpoint
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  \
     mxcast convert \"$(hf download -q HuggingFaceTB/SmolLM2-135M-Instruct)\" smol-nvfp4")]
@@ -47,6 +47,15 @@ pub struct Args {
     /// Lower NVFP4's error by trying two scales for each block
     #[arg(long)]
     four_over_six: bool,
+    /// Lower the error of NVFP4 or MXFP4 by searching for each block's scale
+    #[arg(long)]
+    search: bool,
+    /// Search, and weight each column by its input, from a file that `mxcast calibrate` wrote
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
+    /// Have engines quantize the layers' inputs too. NVFP4 needs --calibration for that
+    #[arg(long)]
+    activations: bool,
     /// Print the plan, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -83,6 +92,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     options.include.clone_from(&args.include);
     options.ignore.clone_from(&args.ignore);
     options.four_over_six = args.four_over_six;
+    options.search = args.search;
+    options.calibration.clone_from(&args.calibration);
+    options.activations = args.activations;
     options.dry_run = args.dry_run;
     options.force = args.force;
 
@@ -128,6 +140,7 @@ fn describe(
     let Summary { format, dry_run, source_bytes, output_bytes, .. } = *summary;
     let (destination, layers) =
         (args.destination.display(), count(summary.quantized.len(), "layer"));
+    let format = format!("{format}{}", report::activations(summary.activations));
     let time = time.as_secs_f64();
     match summary.layout {
         None if dry_run => writeln!(out, "Would write a plain model to {destination}")?,
@@ -159,6 +172,7 @@ fn describe(
     }
     if let Some(error) = summary.error {
         report::errors(out, error, &summary.quantized)?;
+        writeln!(out, "`mxcast evaluate DST --against SRC` measures what the predictions lost.")?;
     }
     match summary.inexact.as_deref() {
         None => {}

@@ -62,6 +62,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// What follows the name of a checkpoint's format.
+pub fn activations(are_quantized: bool) -> &'static str {
+    if are_quantized { " with quantized activations" } else { "" }
+}
+
 /// Shown as "576 x 1536".
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape<'a>(pub &'a [usize]);

@@ -123,6 +123,7 @@ impl Declared {
                 verdict.warnings.push(format!("{name} is in another format, and was not checked"));
             }
             let activations = &group.input_activations;
+            verdict.activations |= scheme.is_some() && activations.is_object();
             let needs_input_scale = activations["dynamic"] != true
                 && Scheme::described_by(layout, activations).is_some_and(|s| s.has_global_scale());
             groups.push(Group {
@@ -176,8 +177,11 @@ impl Declared {
                 _ => {}
             }
             let needs_input_scale = algorithm.eq_ignore_ascii_case("NVFP4");
+            verdict.activations |= needs_input_scale;
             groups.push(Group { scheme, needs_input_scale, targets: Selection::new(&targets)? });
         }
+        let mut described = config["config_groups"].as_object().into_iter().flatten();
+        verdict.activations |= described.any(|(_, group)| group["input_activations"].is_object());
         let ignore = Selection::of_globs(&Vec::from_iter(excluded(&raw)))?;
         Ok(Self { layout, needs_cache_scales: false, groups, ignore })
     }

@@ -26,6 +26,8 @@ pub struct Verdict {
     pub formats: Vec<&'static str>,
     /// The layout's name.
     pub layout: &'static str,
+    /// Whether the config declares quantized activations.
+    pub activations: bool,
     /// Everything that is wrong. A sound checkpoint has none.
     pub faults: Vec<Fault>,
     /// The error of all compared layers together.

@@ -4,7 +4,7 @@
 //! entry of that file.
 
 use mxcast::Format;
-use mxcast_layers::{Hints, Reason, bank_of, is_held_as_floats};
+use mxcast_layers::{Hints, Reason, bank_of, is_held_as_floats, leaf};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Plan, Step};
@@ -49,6 +49,8 @@ struct Trial {
     formats: Vec<String>,
     model_types: Vec<String>,
     experts: bool,
+    #[serde(default)]
+    activations: bool,
     fault: Option<String>,
 }
 
@@ -72,6 +74,8 @@ pub fn loaders(source: &Source, plan: &Plan, hints: &Hints) -> Vec<Advice> {
         (&*trial.layout, trial.experts) == (scheme.layout.name(), has_experts)
             && trial.formats.iter().any(|format| format == scheme.format.name())
             && trial.model_types.iter().any(|own| Some(&**own) == model_type)
+            // A loader that misreads the weights does so whatever becomes of the activations.
+            && (trial.activations == plan.activations || (trial.fault.is_some() && plan.activations))
             && !ignores_experts
             && !plan.overrides_defaults
             && plan.survey.recognised
@@ -88,7 +92,7 @@ pub fn loaders(source: &Source, plan: &Plan, hints: &Hints) -> Vec<Advice> {
                 Advice { loader: loader.to_owned(), status: Status::Untested, notes: Vec::new() }
             }
         };
-        for (fails, note) in hazards(loader, scheme, plan.quantizes_experts(), hints) {
+        for (fails, note) in hazards(loader, scheme, plan, hints) {
             if fails && advice.status == Status::Untested {
                 advice.status = Status::Fails;
                 advice.notes.push(note.to_owned());
@@ -103,21 +107,17 @@ pub fn loaders(source: &Source, plan: &Plan, hints: &Hints) -> Vec<Advice> {
 }
 
 /// What a loader does with every checkpoint of a kind, and whether that is a failure.
-fn hazards(
-    loader: &str,
-    scheme: Scheme,
-    experts: bool,
-    hints: &Hints,
-) -> Vec<(bool, &'static str)> {
+fn hazards(loader: &str, scheme: Scheme, plan: &Plan, hints: &Hints) -> Vec<(bool, &'static str)> {
     use Format::{Mxfp4, Mxfp8, Nvfp4};
     let Scheme { layout, format } = scheme;
+    let (experts, weights_only) = (plan.quantizes_experts(), !plan.activations);
     let (usual, modelopt) = (layout == Layout::CompressedTensors, layout == Layout::ModelOpt);
     let split_gpt_oss = experts && layout != Layout::GptOss && hints.is_any(&["gpt_oss"]);
     #[rustfmt::skip]
     let all = [
         (loader, split_gpt_oss, true, "cannot load gpt-oss with one tensor for each expert"),
         ("vLLM", modelopt && format == Mxfp4, true, "does not read ModelOpt's MXFP4"),
-        ("vLLM", layout != Layout::GptOss && format != Nvfp4, false,
+        ("vLLM", layout != Layout::GptOss && format != Nvfp4 && weights_only, false,
             "quantizes the activations too on Blackwell GPUs, whatever the config says (by its source)"),
         ("transformers", modelopt, true, "does not read the ModelOpt layout"),
         ("transformers", usual && experts && format != Mxfp4, true,
@@ -125,8 +125,8 @@ fn hazards(
         ("transformers", usual, false,
             "widens all weights at the first forward pass; mxcast.torch.load_model keeps them packed"),
         ("SGLang", modelopt && format == Mxfp4, true, "does not read ModelOpt's MXFP4 (by its source)"),
-        ("SGLang", usual && format == Mxfp8, true,
-            "takes MXFP8 only with quantized activations (by its source)"),
+        ("SGLang", usual && format == Mxfp8 && weights_only, true,
+            "takes MXFP8 only with quantized activations, which --activations declares (by its source)"),
         ("SGLang", usual && format != Mxfp8 && hints.is_any(&["llama4"]), true,
             "does not permute Llama 4's q and k in FP4, and computes wrong values (by its source)"),
         ("SGLang", usual && experts && format == Mxfp4, hints.is_any(&["qwen3_moe"]),
@@ -218,10 +218,11 @@ pub fn about_the_plan(source: &Source, plan: &Plan) -> Vec<String> {
              such as {name} ({reason}); --include overrides the default for a linear layer"
         ));
     }
-    if let Some(scale) = source.dropped.iter().find(|tensor| tensor.name.ends_with("_scale")) {
-        let name = &scale.name;
-        warnings
-            .push(format!("only weights are quantized, so scales such as {name} were left out"));
+    let is_replaced = |name: &str| plan.activations && leaf(name).starts_with("input_");
+    let mut dropped = source.dropped.iter().map(|tensor| &tensor.name);
+    if let Some(name) = dropped.find(|name| name.ends_with("_scale") && !is_replaced(name)) {
+        let what = if plan.activations { "weights and their inputs" } else { "weights" };
+        warnings.push(format!("only {what} are quantized, so scales such as {name} were left out"));
     }
     warnings
 }

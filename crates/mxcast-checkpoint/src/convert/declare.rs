@@ -16,11 +16,15 @@ pub fn files(model: &Model, plan: &Plan, hints: &Hints) -> Result<Vec<(&'static 
     let quantization = match plan.scheme {
         None => None,
         Some(scheme @ Scheme { layout: Layout::CompressedTensors, .. }) => {
-            Some(compressed_tensors(scheme, &exclusions::list(plan, hints, scheme.layout)?))
+            Some(compressed_tensors(
+                scheme,
+                plan.activations,
+                &exclusions::list(plan, hints, scheme.layout)?,
+            ))
         }
         Some(scheme @ Scheme { layout: Layout::ModelOpt, .. }) => {
             let [own_file, config] =
-                modelopt(scheme, &exclusions::list(plan, hints, scheme.layout)?);
+                modelopt(scheme, plan.activations, &exclusions::list(plan, hints, scheme.layout)?);
             files.push((MODELOPT_CONFIG, format!("{own_file:#}\n")));
             Some(config)
         }
@@ -37,7 +41,7 @@ pub fn files(model: &Model, plan: &Plan, hints: &Hints) -> Result<Vec<(&'static 
     Ok(files)
 }
 
-fn compressed_tensors(scheme: Scheme, ignore: &[String]) -> Value {
+fn compressed_tensors(scheme: Scheme, activations: bool, ignore: &[String]) -> Value {
     json!({
         "quant_method": scheme.layout.method(),
         "format": scheme.label(),
@@ -46,7 +50,7 @@ fn compressed_tensors(scheme: Scheme, ignore: &[String]) -> Value {
             "targets": ["Linear"],
             "format": scheme.label(),
             "weights": scheme.weights(),
-            "input_activations": null,
+            "input_activations": activations.then(|| scheme.activations()),
             "output_activations": null,
         }},
         "kv_cache_scheme": null,
@@ -55,11 +59,16 @@ fn compressed_tensors(scheme: Scheme, ignore: &[String]) -> Value {
 }
 
 /// ModelOpt's own file, and the same again for the config.
-fn modelopt(scheme: Scheme, ignore: &[String]) -> [Value; 2] {
+fn modelopt(scheme: Scheme, activations: bool, ignore: &[String]) -> [Value; 2] {
     // Engines choose their reader by the producer's name, so it names the layout and its version.
     let written_by = concat!("mxcast ", env!("CARGO_PKG_VERSION"));
     let producer = json!({"name": "modelopt", "version": "0.49.0", "written_by": written_by});
-    let (algorithm, group_size) = (scheme.label(), scheme.format.block_size());
+    let algorithm = if activations { scheme.label_with_activations() } else { scheme.label() };
+    let group_size = scheme.format.block_size();
+    let mut group = json!({"targets": ["Linear"], "weights": scheme.weights()});
+    if activations {
+        group["input_activations"] = scheme.activations();
+    }
     let own_file = json!({
         "producer": producer,
         "quantization": {
@@ -74,7 +83,7 @@ fn modelopt(scheme: Scheme, ignore: &[String]) -> [Value; 2] {
         "quant_algo": algorithm,
         "group_size": group_size,
         "producer": producer,
-        "config_groups": {"group_0": {"targets": ["Linear"], "weights": scheme.weights()}},
+        "config_groups": {"group_0": group},
         "ignore": ignore,
     });
     [own_file, config]

@@ -1,5 +1,6 @@
 //! Carries out a plan: reads, casts, measures and writes each window in turn.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use mxcast::Recipe;
@@ -48,6 +49,9 @@ pub fn run(
 /// How many elements of each matrix are read at once to make a stack.
 const STACK_WINDOW: usize = 1 << 19;
 
+/// A weighted search needs whole rows, and the CPU casts this many side by side.
+const ROWS_AT_ONCE: usize = 16;
+
 struct Job<'a> {
     output: &'a Output<'a>,
     meter: Meter<'a>,
@@ -57,6 +61,7 @@ struct Job<'a> {
 struct Scratch {
     window: Window,
     codes: Codes,
+    importance: Vec<f32>,
     bytes: Vec<u8>,
     pending: [Vec<u8>; 2],
 }
@@ -147,19 +152,26 @@ impl Job<'_> {
 
     fn cast(
         &self,
-        Linear { module, weight, .. }: &Linear,
+        Linear { module, weight, calibrated, input_scale, .. }: &Linear,
         (scheme, recipe): (&Scheme, &Recipe),
         rounding: Rounding,
         scratch: &mut Scratch,
     ) -> Result<Distortion> {
-        let Scratch { window, codes, pending: [first, second], .. } = scratch;
+        let Scratch { window, codes, importance, pending: [first, second], .. } = scratch;
         let writer = |ending, buffer| self.output.writer(&format!("{module}{ending}"), buffer);
         let (mut data, mut scales) = (writer(scheme.data(), first), writer(scheme.scale(), second));
         let global_scale = rounding.global_scale(recipe).map(|scale| scale.stored_by(scheme));
         let mut error = Distortion::default();
-        for range in weight.windows() {
+        let step = if calibrated.is_some() { ROWS_AT_ONCE * weight.shape[1] } else { 1 };
+        for range in weight.windows_in_steps_of(step) {
+            if let Some(calibrated) = calibrated
+                && range.start.is_multiple_of(weight.matrix_len())
+            {
+                calibrated.read_importance(range.start / weight.matrix_len(), importance)?;
+            }
             let values = weight.read(range.clone(), window)?;
-            rounding.encode((weight, range), values, recipe, codes)?;
+            let importance = calibrated.map(|_| &importance[..]);
+            rounding.encode((weight, range), values, recipe, importance, codes)?;
             error += codes.distortion(values, scheme.format, global_scale)?;
             if !error.original_is_finite() {
                 return not_finite(weight.tensor);
@@ -170,10 +182,10 @@ impl Job<'_> {
         }
         data.flush()?;
         scales.flush()?;
-        if let Some(global_scale) = global_scale {
-            let [ending, _] = scheme.global_scales();
+        for (ending, scale) in zip(scheme.global_scales(), [global_scale, *input_scale]) {
+            let Some(scale) = scale else { continue };
             let mut writer = self.output.writer(&format!("{module}{ending}"), first);
-            writer.write(&global_scale.value.to_le_bytes())?;
+            writer.write(&scale.stored_by(scheme).value.to_le_bytes())?;
             writer.flush()?;
         }
         Ok(error)

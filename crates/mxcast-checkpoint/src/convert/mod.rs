@@ -1,4 +1,4 @@
-//! From a Hugging Face model to a weight-only quantized checkpoint, or back to a plain model.
+//! From a Hugging Face model to a quantized checkpoint, or back to a plain model.
 //!
 //! The [`plan`] is made from headers alone, so nearly every refusal comes before the first write.
 
@@ -8,6 +8,7 @@ mod declare;
 mod destination;
 mod exclusions;
 mod execute;
+mod inputs;
 mod output;
 mod plan;
 mod restack;
@@ -15,7 +16,7 @@ mod rounding;
 mod survey;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mxcast::{ErrorMetric, Format, Recipe};
 use serde::{Serialize, Serializer};
@@ -26,7 +27,7 @@ use self::destination::Destination;
 use self::output::Shards;
 use self::plan::{Linear, Plan};
 use crate::error::{Attempt, refuse};
-use crate::read::{Model, Source};
+use crate::read::{Calibration, Model, Source};
 use crate::scheme::{FORMATS, Layout};
 use crate::{Distortion, Layer, Progress, Reason, Result, anatomy};
 
@@ -44,6 +45,12 @@ pub struct Options {
     pub include: Vec<String>,
     /// NVFP4: try two scales for each block, and keep the one with the smaller squared error.
     pub four_over_six: bool,
+    /// NVFP4 and MXFP4: give each block the scale, among its neighbours, with the least error.
+    pub search: bool,
+    /// A file that `mxcast calibrate` wrote. It implies a search, which it weights.
+    pub calibration: Option<PathBuf>,
+    /// Declare that the layers' inputs are quantized too. NVFP4 needs a calibration for that.
+    pub activations: bool,
     /// Replace the destination if it exists.
     pub force: bool,
     /// Plan, and write nothing.
@@ -59,6 +66,9 @@ impl Options {
             ignore: Vec::new(),
             include: Vec::new(),
             four_over_six: false,
+            search: false,
+            calibration: None,
+            activations: false,
             force: false,
             dry_run: false,
         }
@@ -71,6 +81,9 @@ impl Options {
                 ("--ignore", !self.ignore.is_empty()),
                 ("--include", !self.include.is_empty()),
                 ("--four-over-six", self.four_over_six),
+                ("--search", self.search),
+                ("--calibration", self.calibration.is_some()),
+                ("--activations", self.activations),
             ];
             if let Some((option, _)) = given.iter().find(|(_, is_given)| *is_given) {
                 refuse!("{option} says how to quantize, and --format bf16 quantizes nothing");
@@ -82,11 +95,27 @@ impl Options {
         } else if self.layout == Layout::GptOss {
             refuse!("the layout is {}: the model decides where that one is used", self.layout);
         }
-        self.recipe(format).map(drop)
+        match self.search_option() {
+            Some(option) if !format.packs_pairs() => {
+                refuse!(
+                    "{option} chooses the scales of nvfp4 and mxfp4, and the format is {format}"
+                )
+            }
+            Some(option) if self.four_over_six => {
+                refuse!("{option} and --four-over-six both choose the scales: pass only {option}")
+            }
+            _ => self.recipe(format).map(drop),
+        }
+    }
+
+    /// The option that asks for a search, if any does.
+    fn search_option(&self) -> Option<&'static str> {
+        self.calibration.as_ref().map(|_| "--calibration").or(self.search.then_some("--search"))
     }
 
     fn recipe(&self, format: Format) -> Result<Recipe> {
         let mut recipe = Recipe::new(format);
+        recipe.search = self.search_option().is_some();
         if self.four_over_six {
             recipe.four_over_six = Some(ErrorMetric::Mse);
             recipe.check_storage().map_err(mxcast::Error::from)?;
@@ -105,6 +134,8 @@ pub struct Summary {
     pub format: &'static str,
     /// The layout's name, unless the output is a plain model.
     pub layout: Option<&'static str>,
+    /// Whether the checkpoint declares quantized activations.
+    pub activations: bool,
     /// Whether nothing was written.
     pub dry_run: bool,
     /// The size of the source's shards.
@@ -156,7 +187,9 @@ pub fn convert(
     let (source, hints) = (Source::new(&model)?, anatomy::hints(&model));
     let companions = Companions::find(&model)?;
     let destination = Destination::new(destination, &model, &companions, options.force)?;
-    let plan = Plan::new(&source, &hints, options)?;
+    let calibration = options.calibration.as_deref().map(|path| Calibration::open(path, &source));
+    let calibration = calibration.transpose()?;
+    let plan = Plan::new(&source, &hints, calibration.as_ref(), options)?;
     let shards = Shards::new(&plan)?;
     let configs = declare::files(&model, &plan, &hints)?;
     let mut quantized: Vec<_> = plan.linears().map(Linear::layer).collect();
@@ -186,6 +219,7 @@ pub fn convert(
     Ok(Summary {
         format: options.format.map_or("bf16", Format::name),
         layout: plan.scheme.map(|scheme| scheme.layout.name()),
+        activations: plan.activations,
         dry_run: options.dry_run,
         source_bytes: model.size(),
         output_bytes: shards.size(),

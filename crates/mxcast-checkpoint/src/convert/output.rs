@@ -189,8 +189,12 @@ fn entries(plan: &Plan) -> BTreeMap<usize, Vec<Entry>> {
                     *scales.last_mut().expect("it is a matrix") /= scheme.format.block_size();
                     add(scheme.data(), scheme.data_dtype(), &scheme.data_shape(&scales));
                     add(scheme.scale(), scheme.scale_dtype(), &scales);
+                    let [of_weights, of_inputs] = scheme.global_scales();
                     if scheme.has_global_scale() {
-                        add(scheme.global_scales()[0], Dtype::F32, scheme.global_scale_shape());
+                        add(of_weights, Dtype::F32, scheme.global_scale_shape());
+                    }
+                    if linear.input_scale.is_some() {
+                        add(of_inputs, Dtype::F32, scheme.global_scale_shape());
                     }
                 }
             }

@@ -7,13 +7,14 @@ use mxcast::Format;
 use mxcast_core::Float;
 use mxcast_layers::{Hints, Module, Reason, Roles, bank_of, sharing_a_scale};
 
+use super::inputs::{self, Calibrated};
 use super::survey::{Brief, Choice, Survey};
 use super::{Options, restack};
 use crate::anatomy::experts::{Slice, Stack};
 use crate::anatomy::{head, is_gpt_oss};
 use crate::error::refuse;
-use crate::read::{Source, Stored, Tensor, Weight};
-use crate::scheme::{Layout, Scheme};
+use crate::read::{Calibration, Source, Stored, Tensor, Weight};
+use crate::scheme::{GlobalScale, Layout, Scheme};
 use crate::{Layer, Result};
 
 #[derive(Default)]
@@ -22,11 +23,13 @@ pub struct Plan<'a> {
     pub steps: Vec<Step<'a>>,
     /// `None` for a plain model.
     pub scheme: Option<Scheme>,
+    /// Whether the inputs of the quantized layers are quantized too, in the same format.
+    pub activations: bool,
     /// What stays. Its quantized layers have moved into the steps.
     pub survey: Survey<'a>,
     /// Whether `--include` has matched a layer.
     pub overrides_defaults: bool,
-    /// What the user should know about `--ignore` and `--include`.
+    /// What the user should know about `--ignore`, `--include` and the calibration.
     pub warnings: Vec<String>,
 }
 
@@ -49,6 +52,9 @@ pub struct Linear<'a> {
     pub tensor: &'a Tensor<'a>,
     /// Whether it is written as a stack of experts.
     pub is_stacked: bool,
+    pub calibrated: Option<Calibrated<'a>>,
+    /// The global scale of its input, if that is NVFP4.
+    pub input_scale: Option<GlobalScale>,
 }
 
 impl Linear<'_> {
@@ -91,7 +97,12 @@ impl<'a> Step<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(source: &'a Source<'a>, hints: &Hints, options: &Options) -> Result<Self> {
+    pub fn new(
+        source: &'a Source<'a>,
+        hints: &Hints,
+        calibration: Option<&'a Calibration>,
+        options: &Options,
+    ) -> Result<Self> {
         let mut plan = Self::default();
         if let Some(format) = options.format {
             let (ignore, include) = (Choice::new(&options.ignore)?, Choice::new(&options.include)?);
@@ -107,6 +118,12 @@ impl<'a> Plan<'a> {
             plan.overrides_defaults = brief.include.unused().count() < options.include.len();
             (plan.scheme, plan.survey) = (Some(scheme), survey);
             plan.cast(scheme, hints);
+            if let Some(calibration) = calibration {
+                inputs::calibrate(&mut plan, calibration)?;
+            }
+            if options.activations {
+                plan.quantize_activations(scheme, source, calibration.is_some())?;
+            }
         }
         plan.keep_the_rest(source, hints)?;
         plan.steps.sort_by_cached_key(|step| Reverse(step.source_bytes()));
@@ -120,6 +137,19 @@ impl<'a> Plan<'a> {
         let groups = sharing_a_scale(&modules.collect::<Vec<_>>(), hints);
         let members = |group: Vec<usize>| group.into_iter().map(|i| linears[i].clone()).collect();
         self.steps.extend(groups.into_iter().map(|group| Step::Cast(scheme, members(group))));
+    }
+
+    fn quantize_activations(
+        &mut self,
+        scheme: Scheme,
+        source: &Source,
+        is_calibrated: bool,
+    ) -> Result<()> {
+        if scheme.layout == Layout::GptOss {
+            refuse!("gpt-oss in mxfp4 has a layout of its own, which cannot declare --activations");
+        }
+        self.activations = true;
+        if scheme.has_global_scale() { inputs::scale(self, source, is_calibrated) } else { Ok(()) }
     }
 
     /// Adds a step for each tensor that is not quantized.

@@ -14,8 +14,8 @@ use crate::scheme::GlobalScale;
 
 #[derive(Clone, Copy)]
 pub enum Rounding {
-    /// An ordinary cast. NVFP4 takes the amax of all the layers.
-    Nearest { amax: Option<f32> },
+    /// The recipe's cast, with or without a search. NVFP4 takes the amax of all the layers.
+    Cast { amax: Option<f32> },
     /// MXFP4 to NVFP4. The global scale is a power of two, so the elements can stay as they are.
     FromMxfp4 { gain: f32 },
     /// NVFP4 to NVFP4: the codes are copied.
@@ -30,7 +30,7 @@ impl Rounding {
         amax: impl FnOnce() -> Result<f32>,
     ) -> Result<Self> {
         if !recipe.format.has_tensor_scale() {
-            return Ok(Self::Nearest { amax: None });
+            return Ok(Self::Cast { amax: None });
         }
         let scales = linears.iter().map(|linear| stored_global_scale(&linear.weight));
         if let [Some(first), ref others @ ..] = scales.collect::<Result<Vec<_>>>()?[..]
@@ -40,7 +40,7 @@ impl Rounding {
         }
         let amax = amax()?;
         if !linears.iter().all(|linear| linear.weight.fp4_format() == Some(Format::Mxfp4)) {
-            return Ok(Self::Nearest { amax: Some(amax) });
+            return Ok(Self::Cast { amax: Some(amax) });
         }
         // The largest block gets the largest power of two that a scale can be.
         let largest = (f64::from(amax) / f64::from(E2M1.largest())).log2().ceil() as i32;
@@ -51,23 +51,25 @@ impl Rounding {
 
     pub fn global_scale(self, recipe: &Recipe) -> Option<GlobalScale> {
         let value = match self {
-            Self::Nearest { amax } => codec::gain(recipe, amax?),
+            Self::Cast { amax } => codec::gain(recipe, amax?),
             Self::FromMxfp4 { gain } => gain,
             Self::Unchanged(scale) => return Some(scale),
         };
         Some(GlobalScale { value, divides: true })
     }
 
-    /// Fills `codes` for `values`, which are the elements `range` of `weight`.
+    /// Fills `codes` for `values`, which are the elements `range` of `weight`. A search weights
+    /// the columns by `importance`.
     pub fn encode(
         self,
         (weight, range): (&Weight, Range<usize>),
         values: &[f32],
         recipe: &Recipe,
+        importance: Option<&[f32]>,
         codes: &mut Codes,
     ) -> Result<()> {
         match (self, weight.encoding.zip(weight.contiguous_start())) {
-            (Self::Nearest { amax }, _) => codes.encode(values, recipe, amax),
+            (Self::Cast { amax }, _) => codes.encode_weighted(values, recipe, amax, importance),
             (Self::FromMxfp4 { gain }, _) => {
                 // These values are MXFP4's already, so the cast only finds their codes again.
                 codes.encode(values, &Recipe::new(Format::Mxfp4), None)?;

@@ -142,7 +142,14 @@ impl<'a> Survey<'a> {
             return Ok(Some(Reason::Unaligned));
         }
         let is_stacked = scheme.layout == Layout::GptOss;
-        let linear = |Slice { module, weight }| Linear { module, weight, tensor, is_stacked };
+        let linear = |Slice { module, weight }| Linear {
+            module,
+            weight,
+            tensor,
+            is_stacked,
+            calibrated: None,
+            input_scale: None,
+        };
         self.quantized.extend(slices.into_iter().map(linear));
         Ok(None)
     }

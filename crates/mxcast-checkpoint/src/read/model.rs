@@ -50,9 +50,9 @@ impl Model {
 
         let (mut shards, mut tensors) = (Vec::new(), Vec::new());
         for (number, name) in names.into_iter().enumerate() {
-            let (shard, stored) = Shard::open(number, folder.join(name))?;
-            shards.push(shard);
-            tensors.extend(stored);
+            let opened = Shard::open(number, folder.join(name), "download it again")?;
+            shards.push(opened.shard);
+            tensors.extend(opened.tensors);
         }
         tensors.sort_by(|a, b| a.name.cmp(&b.name));
         if let Some(pair) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {

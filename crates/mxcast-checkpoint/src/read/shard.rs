@@ -1,5 +1,6 @@
 //! One safetensors file, and the tensors in it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,6 @@ use crate::{Result, workers};
 
 /// The limit of the safetensors format itself.
 const HEADER_LIMIT_MB: u64 = 100;
-const AGAIN: &str = "download it again";
 
 pub struct Shard {
     /// Its place among the model's shards.
@@ -35,12 +35,20 @@ pub struct Stored {
     start: u64,
 }
 
+pub struct Opened {
+    pub shard: Arc<Shard>,
+    pub tensors: Vec<Stored>,
+    /// The header's metadata.
+    pub notes: HashMap<String, String>,
+}
+
 impl Shard {
-    pub fn open(number: usize, path: PathBuf) -> Result<(Arc<Self>, Vec<Stored>)> {
+    /// Reads the header. `cure` tells the user what to do about a damaged file.
+    pub fn open(number: usize, path: PathBuf, cure: &str) -> Result<Opened> {
         let (file, size) = file::open(&path)?;
         let file = Handle::new(path.clone(), &file, false).or_cannot("read", &path)?;
         let shard = Arc::new(Self { number, size, file });
-        let (header, data_start) = shard.header()?;
+        let (header, data_start) = shard.header(cure)?;
         let tensors = header.tensors().into_iter().map(|(name, info)| Stored {
             name,
             dtype: info.dtype,
@@ -50,7 +58,7 @@ impl Shard {
             start: data_start + info.data_offsets.0 as u64,
         });
         let tensors = tensors.collect();
-        Ok((shard, tensors))
+        Ok(Opened { shard, tensors, notes: header.metadata().clone().unwrap_or_default() })
     }
 
     pub fn path(&self) -> &Path {
@@ -58,10 +66,10 @@ impl Shard {
     }
 
     /// The header, and where the data starts.
-    fn header(&self) -> Result<(Metadata, u64)> {
+    fn header(&self, cure: &str) -> Result<(Metadata, u64)> {
         let (name, size) = (self.path().display(), self.size);
         let at_least = |needed: u64| match size < needed {
-            true => refuse!("{name} is truncated: it has {size} bytes of {needed}; {AGAIN}"),
+            true => refuse!("{name} is truncated: it has {size} bytes of {needed}; {cure}"),
             false => Ok(needed),
         };
         let mut length = [0; 8];
@@ -71,7 +79,7 @@ impl Shard {
         if length > HEADER_LIMIT_MB * 1_000_000 {
             refuse!(
                 "{name} claims a header of {length} bytes, and the limit is {HEADER_LIMIT_MB} \
-                 MB: it is damaged or not a safetensors file; {AGAIN}"
+                 MB: it is damaged or not a safetensors file; {cure}"
             );
         }
         let data_start = at_least(8 + length)?;
@@ -79,11 +87,11 @@ impl Shard {
         self.read(8, &mut text)?;
         let header: Metadata = match serde_json::from_slice(&text) {
             Ok(header) => header,
-            Err(error) => refuse!("{name} has a damaged header: {error}; {AGAIN}"),
+            Err(error) => refuse!("{name} has a damaged header: {error}; {cure}"),
         };
         let end = at_least(data_start.saturating_add(header.data_len() as u64))?;
         if size > end {
-            refuse!("{name} is damaged: {} bytes follow its last tensor; {AGAIN}", size - end);
+            refuse!("{name} is damaged: {} bytes follow its last tensor; {cure}", size - end);
         }
         Ok((header, data_start))
     }

@@ -80,7 +80,7 @@ impl<'a> Weight<'a> {
         self.count * self.matrix_len()
     }
 
-    fn matrix_len(&self) -> usize {
+    pub fn matrix_len(&self) -> usize {
         self.shape[0] * self.shape[1]
     }
 
@@ -106,8 +106,13 @@ impl<'a> Weight<'a> {
 
     /// Ranges of elements, in row-major order. They never cut a block, nor span two matrices.
     pub fn windows(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (len, size) =
-            (self.matrix_len(), if self.strides[1] == 1 { WINDOW } else { TRANSPOSED_WINDOW });
+        self.windows_in_steps_of(1)
+    }
+
+    /// The same, in which each window but a matrix's last is a multiple of `step` elements.
+    pub fn windows_in_steps_of(&self, step: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let size = if self.strides[1] == 1 { WINDOW } else { TRANSPOSED_WINDOW };
+        let (len, size) = (self.matrix_len(), size.next_multiple_of(step));
         (0..self.count).flat_map(move |matrix| {
             workers::windows(len, size).map(move |r| matrix * len + r.start..matrix * len + r.end)
         })

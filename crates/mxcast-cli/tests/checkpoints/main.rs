@@ -1,6 +1,7 @@
 //! `mxcast convert` and `mxcast check`, run as a user runs them, on small generated models.
 
 mod advice;
+mod calibration;
 mod checking;
 mod converting;
 mod experts;
