@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,56 +10,25 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._options import bind
 from .._quantized import Quantized
-from ._shapes import block_size
+from ._declared import Refusal, Scheme, mapping, read_declared, read_json
+from ._shapes import block_size, is_fp4
 
-CONFIG, INDEX, SINGLE_FILE = "config.json", "model.safetensors.index.json", "model.safetensors"
-MODELOPT_CONFIG = "hf_quant_config.json"
+INDEX, SINGLE_FILE = "model.safetensors.index.json", "model.safetensors"
 
 #: A checkpoint's global scale is this divided by the amax: the largest element times scale.
-NVFP4_RANGE = 6 * 448
+NVFP4_RANGE: float = bind("coverage", format="nvfp4")()[0]
+
+_INPUT_SCALES, _CACHE_SCALES = ("input_global_scale", "input_scale"), ("k_scale", "v_scale")
 
 
-class Refusal(ValueError):
-    """Why a checkpoint cannot be loaded."""
-
-
-class _Scheme(NamedTuple):
-    """How one format is declared and stored. The dtypes have safetensors' names."""
+class InputCast(NamedTuple):
+    """How a layer quantizes its input."""
 
     format: str
-    label: str
-    bits: int
-    strategy: str
-    data: str
-    data_dtype: str
-    scale_dtype: str
-    global_scale: str = "weight_global_scale"
-
-
-_SCHEMES = (
-    _Scheme("nvfp4", "nvfp4-pack-quantized", 4, "tensor_group", "weight_packed", "U8", "F8_E4M3"),
-    _Scheme("mxfp4", "mxfp4-pack-quantized", 4, "group", "weight_packed", "U8", "U8"),
-    _Scheme("mxfp8", "mxfp8-quantized", 8, "group", "weight", "F8_E4M3", "U8"),
-)
-
-#: ModelOpt's schemes, by `quant_algo`. Its global scale is the reciprocal of the usual one.
-_MODELOPT = {
-    scheme.format.upper(): scheme._replace(data="weight", global_scale="weight_scale_2")
-    for scheme in _SCHEMES
-}
-_MODELOPT["W4A16_NVFP4"] = _MODELOPT["NVFP4"]
-
-#: The keys of the config and of a group that are understood. Any other must be empty.
-_CONFIG_KEYS = {"quant_method", "quantization_status", "format", "config_groups", "ignore"}
-_CONFIG_KEYS |= {"kv_cache_scheme", "version", "global_compression_ratio"}
-_GROUP_KEYS = {"targets", "format", "weights", "input_activations"}
-
-#: What may be declared and is left unquantized, and the tensors that only it would use.
-_NOT_QUANTIZED = {
-    "input_activations": ("activations", ("input_global_scale", "input_scale")),
-    "kv_cache_scheme": ("the key-value cache", ("k_scale", "v_scale")),
-}
+    amax: float | None = None
+    """NVFP4's, from the calibration."""
 
 
 class StoredMatrix(NamedTuple):
@@ -70,6 +38,7 @@ class StoredMatrix(NamedTuple):
     format: str
     shape: tuple[int, int]
     read: Callable[[], Quantized]
+    input_cast: InputCast | None = None
 
 
 @dataclass
@@ -89,19 +58,32 @@ class Checkpoint:
 @contextlib.contextmanager
 def open_checkpoint(folder: Path) -> Iterator[Checkpoint]:
     """Checks the config and the headers. Tensors can be read until the context ends."""
-    schemes, not_quantized = _declared(folder)
+    schemes, other_activations, cache = read_declared(folder)
     with contextlib.ExitStack() as stack:
-        files, checkpoint = _open_files(folder, stack), Checkpoint()
+        files, checkpoint = open_files(folder, stack), Checkpoint()
         for module in [
             n.removesuffix(".weight_scale") for n in files if n.endswith(".weight_scale")
         ]:
             checkpoint.matrices[module] = _take_matrix(module, schemes, files)
         for name in [n.removesuffix("_blocks") for n in files if n.endswith("_proj_blocks")]:
             checkpoint.stacks[name] = _take_stack(name, files)
-        unused: set[str] = set()
-        for what, tensors in map(_NOT_QUANTIZED.__getitem__, not_quantized):
-            checkpoint.notes.append(f"it quantizes {what} too, but mxcast quantizes only weights")
-            unused.update(tensors)
+        unused: tuple[str, ...] = _CACHE_SCALES if cache else ()
+        if cache:
+            checkpoint.notes.append("it quantizes the key-value cache too, which mxcast does not")
+        cast = {scheme.format for scheme in schemes if scheme.quantizes_inputs}
+        if other_activations:
+            checkpoint.notes.append(
+                "it quantizes activations in a way that mxcast does not: they stay floats"
+            )
+        for matrix in checkpoint.matrices.values():
+            if matrix.format in cast and matrix.input_cast is None:
+                checkpoint.notes.append(
+                    f"it quantizes activations, but layers such as {matrix.module} have no usable "
+                    "scale for them: their inputs stay floats"
+                )
+                break
+        if cast or other_activations:
+            unused += _INPUT_SCALES
         for name, file in files.items():
             if name.rpartition(".")[2] in unused:
                 continue
@@ -113,101 +95,13 @@ def open_checkpoint(folder: Path) -> Iterator[Checkpoint]:
         yield checkpoint
 
 
-def _json(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise Refusal(f"{path.name} cannot be read: {error}") from error
-    return _mapping(path.name, document)
-
-
-def _mapping(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise Refusal(f"{name} is {json.dumps(value)[:80]}: it must be a JSON object")
-    return value
-
-
-def _declared(folder: Path) -> tuple[list[_Scheme], list[str]]:
-    """The formats of the weights, and the keys of `_NOT_QUANTIZED` that the config sets."""
-    config = _json(folder / CONFIG)
-    text_config = _mapping("text_config", config.get("text_config") or {})
-    declared = config.get("quantization_config") or text_config.get("quantization_config")
-    if not declared and (folder / MODELOPT_CONFIG).exists():
-        return _modelopt(
-            _mapping("quantization", _json(folder / MODELOPT_CONFIG).get("quantization"))
-        )
-    if not declared:
-        raise Refusal(f"{CONFIG} has no quantization_config: `mxcast convert` makes a checkpoint")
-    declared = _mapping("quantization_config", declared)
-    _require(
-        "quantization_config", declared, "quant_method", "compressed-tensors", "modelopt", "mxfp4"
-    )
-    if declared["quant_method"] == "modelopt":
-        return _modelopt(declared)
-    if declared["quant_method"] == "mxfp4":
-        return [], []
-    return _compressed_tensors(declared)
-
-
-def _modelopt(declared: dict[str, Any]) -> tuple[list[_Scheme], list[str]]:
-    _require("quantization_config", declared, "quant_algo", *_MODELOPT)
-    algorithm = declared["quant_algo"]
-    others = {
-        "input_activations": algorithm == "NVFP4",
-        "kv_cache_scheme": declared.get("kv_cache_scheme") or declared.get("kv_cache_quant_algo"),
-    }
-    return [_MODELOPT[algorithm]], [key for key, is_set in others.items() if is_set]
-
-
-def _compressed_tensors(declared: dict[str, Any]) -> tuple[list[_Scheme], list[str]]:
-    _require("quantization_config", declared, "quantization_status", "compressed")
-    _require_no_others("quantization_config", declared, _CONFIG_KEYS)
-    groups = _mapping("config_groups", declared.get("config_groups"))
-    schemes = []
-    for name, group in groups.items():
-        _require_no_others(name, _mapping(name, group), _GROUP_KEYS)
-        scheme = _scheme(f"{name}.weights", _mapping(f"{name}.weights", group.get("weights")))
-        _require(name, group, "format", scheme.label, None)
-        _require("quantization_config", declared, "format", scheme.label, "mixed-precision", None)
-        schemes.append(scheme)
-    if not schemes:
-        raise Refusal("config_groups is empty: it must declare a format")
-    places = (declared, *groups.values())
-    return schemes, [key for key in _NOT_QUANTIZED if any(place.get(key) for place in places)]
-
-
-def _scheme(name: str, weights: dict[str, Any]) -> _Scheme:
-    kind, bits, block = (weights.get(key) for key in ("type", "num_bits", "group_size"))
-    for scheme in _SCHEMES:
-        if (kind, bits, block) == ("float", scheme.bits, block_size(scheme.format)):
-            _require(name, weights, "strategy", scheme.strategy, None)
-            _require(name, weights, "symmetric", True, None)
-            return scheme
-    raise Refusal(
-        f"{name} has type {kind}, num_bits {bits} and group_size {block}: "
-        "mxcast runs NVFP4, MXFP4 and MXFP8"
-    )
-
-
-def _require(name: str, mapping: dict[str, Any], key: str, right: Any, *also_right: Any) -> None:
-    if (found := mapping.get(key)) not in (right, *also_right):
-        choices = " or ".join(json.dumps(each) for each in (right, *also_right) if each is not None)
-        raise Refusal(f"{name} has {key} {json.dumps(found)}: it must be {choices}")
-
-
-def _require_no_others(name: str, mapping: dict[str, Any], known: set[str]) -> None:
-    for key, value in mapping.items():
-        if value and key not in known:
-            raise Refusal(f"{name} has a {key}, which mxcast would not apply")
-
-
-def _open_files(folder: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
+def open_files(folder: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
     """The open file of each tensor. Files are read, not mapped, so no page of them stays held."""
     from safetensors import SafetensorError, safe_open
 
     index = {}
     if (folder / INDEX).exists():
-        index = _mapping(f"the weight_map of {INDEX}", _json(folder / INDEX).get("weight_map"))
+        index = mapping(f"the weight_map of {INDEX}", read_json(folder / INDEX).get("weight_map"))
     files = {}
     for shard in dict.fromkeys(map(str, index.values())) or [SINGLE_FILE]:
         if Path(shard).is_absolute() or ".." in Path(shard).parts:
@@ -225,7 +119,7 @@ def _open_files(folder: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
     return files
 
 
-def _take_matrix(module: str, schemes: list[_Scheme], files: dict[str, Any]) -> StoredMatrix:
+def _take_matrix(module: str, schemes: list[Scheme], files: dict[str, Any]) -> StoredMatrix:
     """Finds which declared format the tensors of `module` are in, and removes them from `files`."""
     parts = ("weight", "weight_packed", "weight_scale", "weight_global_scale", "weight_scale_2")
     if not schemes:
@@ -238,16 +132,18 @@ def _take_matrix(module: str, schemes: list[_Scheme], files: dict[str, Any]) -> 
     rows, blocks = scale_shape
     for scheme in schemes:
         shape = rows, blocks * block_size(scheme.format)
+        data_dtype = "U8" if is_fp4(scheme.format) else "F8_E4M3"
         expected = {
-            scheme.data: (scheme.data_dtype, [rows, shape[1] * scheme.bits // 8]),
-            "weight_scale": (scheme.scale_dtype, scale_shape),
+            scheme.data: (data_dtype, [rows, shape[1] * scheme.bits // 8]),
+            "weight_scale": ("F8_E4M3" if scheme.has_global_scale else "U8", scale_shape),
         }
-        if scheme.format == "nvfp4":
-            is_scalar = found.get(scheme.global_scale) == ("F32", [])
-            expected[scheme.global_scale] = ("F32", [] if is_scalar else [1])
+        if scheme.has_global_scale:
+            is_scalar = found.get(part := scheme.global_scales[0]) == ("F32", [])
+            expected[part] = ("F32", [] if is_scalar else [1])
         if found == expected:
             read = functools.partial(_read_matrix, module, scheme, shape, held)
-            return StoredMatrix(module, scheme.format, shape, read)
+            input_cast = _input_cast(module, scheme, files)
+            return StoredMatrix(module, scheme.format, shape, read, input_cast)
     raise Refusal(f"{module} has {_listed(found)}: {scheme.format} needs {_listed(expected)}")
 
 
@@ -255,18 +151,32 @@ def _listed(tensors: dict[str, tuple[str, list[int]]]) -> str:
     return ", ".join(f"{part} {dtype} {shape}" for part, (dtype, shape) in tensors.items())
 
 
+def _input_cast(module: str, scheme: Scheme, files: dict[str, Any]) -> InputCast | None:
+    if not scheme.quantizes_inputs:
+        return None
+    if not scheme.has_global_scale:
+        return InputCast(scheme.format)
+    name = f"{module}.{scheme.global_scales[1]}"
+    if name not in files or (stored := files[name].get_tensor(name)).numel() != 1:
+        return None
+    amax = _amax(stored, scheme)
+    return None if amax is None else InputCast(scheme.format, amax.item())
+
+
+def _amax(global_scale: Tensor, scheme: Scheme) -> Tensor | None:
+    """The amax that a stored global scale stands for, or None if no cast gives that scale."""
+    gain = 1 / global_scale.double() if scheme.is_modelopt else global_scale.double()
+    amax = (NVFP4_RANGE / gain).float().reshape(1)
+    return amax if 0 < amax.item() < torch.inf else None
+
+
 def _read_matrix(
-    module: str, scheme: _Scheme, shape: tuple[int, int], files: dict[str, Any]
+    module: str, scheme: Scheme, shape: tuple[int, int], files: dict[str, Any]
 ) -> Quantized:
     tensors = {part: file.get_tensor(f"{module}.{part}") for part, file in files.items()}
-    amax = None
-    if (stored := tensors.get(scheme.global_scale)) is not None:
-        gain = 1 / stored.double() if scheme.global_scale == "weight_scale_2" else stored.double()
-        amax = (NVFP4_RANGE / gain).float().reshape(1)
-        if not 0 < amax.item() < torch.inf:
-            raise Refusal(
-                f"{module} has the {scheme.global_scale} {stored.item()}, which no cast gives"
-            )
+    name, amax = scheme.global_scales[0], None
+    if name in tensors and (amax := _amax(tensors[name], scheme)) is None:
+        raise Refusal(f"{module} has the {name} {tensors[name].item()}, which no cast gives")
     data, scale = (tensors[part].view(torch.uint8) for part in (scheme.data, "weight_scale"))
     return Quantized(scheme.format, shape, data=data, scale=scale, amax=amax)
 

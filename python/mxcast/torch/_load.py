@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._checkpoint import Checkpoint, Refusal, open_checkpoint
+from ._checkpoint import Checkpoint, open_checkpoint
+from ._declared import Refusal
 from ._pack import DTYPES
 from ._packed import PackedExperts, holds_experts, pack_linear, projections, replace
 from ._placeholder import NoValues, Placeholder
@@ -32,7 +33,8 @@ def load_model(
 ) -> Any:
     """The transformers model of a checkpoint in NVFP4, MXFP4 or MXFP8.
 
-    Its quantized weights are never widened, not even while loading. It needs transformers 5.
+    Its quantized weights are never widened, not even while loading. If the checkpoint declares
+    activations in its weights' format, each layer quantizes its input. It needs transformers 5.
 
     Args:
         folder: A local folder, in the layout of compressed-tensors, ModelOpt or gpt-oss.
@@ -63,7 +65,7 @@ def _with_placeholders(
 ) -> Any:
     import transformers
 
-    model_class, config = _architecture(folder)
+    model_class, config = architecture(folder)
     dtype = dtype or config.dtype or config.get_text_config().dtype or torch.bfloat16
     if dtype == torch.float32 and device.type == "cuda":
         raise Refusal("its dtype is float32: on a GPU, pass dtype=torch.bfloat16 or float16")
@@ -86,13 +88,13 @@ def _with_placeholders(
     for name, found, needed in sorted(report["mismatched_keys"]):
         raise Refusal(f"{name} has shape {list(found)}, and the model needs {list(needed)}")
     faults = {"has no place for": report["unexpected_keys"], "lacks": report["missing_keys"]}
-    if listed := [f"{fault} {_some(names)}" for fault, names in faults.items() if names]:
+    if listed := [f"{fault} {some(names)}" for fault, names in faults.items() if names]:
         raise Refusal(f"the model {', and '.join(listed)}")
     model.name_or_path = model.config.name_or_path = str(folder)
     return model
 
 
-def _architecture(folder: Path) -> tuple[Any, Any]:
+def architecture(folder: Path) -> tuple[Any, Any]:
     """The model's class, and a config that will not make transformers quantize anything."""
     import transformers
 
@@ -126,13 +128,13 @@ def _state_dict(
                     value = Placeholder(shape, dtype, "cpu", value)
                 state[name] = value
     if checkpoint.stacks:
-        raise Refusal(f"the model has no place for {_some(checkpoint.stacks)}")
+        raise Refusal(f"the model has no place for {some(checkpoint.stacks)}")
     for module, matrix in checkpoint.matrices.items():
         state[f"{module}.weight"] = Placeholder(
             matrix.shape, dtype, "cpu", Stack(module, [[matrix]])
         )
     if twice := state.keys() & checkpoint.plain.keys():
-        raise Refusal(f"it holds {_some(twice)} both quantized and not")
+        raise Refusal(f"it holds {some(twice)} both quantized and not")
     return state | {name: read() for name, read in checkpoint.plain.items()}
 
 
@@ -143,14 +145,21 @@ def _pack(model: nn.Module, device: torch.device) -> None:
         kind, names = type(module), projections(module)
         if list(stacks) == ["weight"] and (kind is nn.Linear or kind.__name__ in _PLAIN_SUBCLASSES):
             pack_linear(module, stacks["weight"].read(device))
+            packed = [module]
         elif names and stacks.keys() == set(names):
             weights = {name: stacks[name].read(device) for name in names}
-            replace(model, module, PackedExperts(module, weights))
+            replace(model, module, experts := PackedExperts(module, weights))
+            packed = [experts.up_proj, experts.down_proj]
         elif stacks:
             raise Refusal(
                 f"{next(iter(stacks.values()))} is quantized, but the model uses it in "
                 f"{kind.__name__}: only linear layers and experts can run packed"
             )
+        else:
+            continue
+        for layer, name in zip(packed, names or ["weight"], strict=True):
+            if cast := stacks[name].input_cast:
+                layer.quantize_inputs(*cast)
 
 
 def _try_out(model: Any) -> None:
@@ -166,5 +175,5 @@ def _try_out(model: Any) -> None:
         raise Refusal(f"the model cannot run packed: {error}") from error
 
 
-def _some(names: Collection[str]) -> str:
+def some(names: Collection[str]) -> str:
     return min(names) + f" and {len(names) - 1} more" * (len(names) > 1)

@@ -1,5 +1,6 @@
 """Packs the weights of a model that is already in memory."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -9,11 +10,11 @@ from torch import Tensor, nn
 
 import mxcast
 
+from ._declared import FORMATS
 from ._layers import default_layers, scale_groups
 from ._packed import PackedExperts, holds_experts, pack_linear, projections, replace
 from ._shapes import is_fp4
 
-FORMATS = ("nvfp4", "mxfp4", "mxfp8")
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -51,10 +52,9 @@ def quantize_linears(
         raise ValueError(
             f"model has no nn.Linear that {'the default ' * (not filter)}filter accepts"
         )
-    for name, layer in layers.items():
-        _check_layer(name, layer, format)
+    amaxes = {name: _checked_amax(name, layer, format) for name, layer in layers.items()}
 
-    shared = _shared_amaxes(model, layers) if format == "nvfp4" else {}
+    shared = _shared_amaxes(model, layers, amaxes) if format == "nvfp4" else {}
     for name, layer in layers.items():
         weights = {key: _cast(w, format, shared.get(name)) for key, w in _weights(layer).items()}
         if isinstance(layer, nn.Linear):
@@ -83,14 +83,14 @@ def _weights(layer: nn.Module) -> dict[str, Tensor]:
     return {name: stack.mT if layer.is_transposed else stack for name, stack in stacks.items()}
 
 
-def _shared_amaxes(model: nn.Module, layers: dict[str, nn.Module]) -> dict[str, float]:
-    """The amax of its whole group, for each linear layer that shares its global scale."""
+def _shared_amaxes(
+    model: nn.Module, layers: dict[str, nn.Module], own: dict[str, float]
+) -> dict[str, float]:
+    """The amax of its whole group, for each linear layer. Each expert's is found by the cast."""
     linears = {name: layer for name, layer in layers.items() if isinstance(layer, nn.Linear)}
     amaxes: dict[str, float] = {}
     for group in scale_groups(model, linears):
-        if len(group) > 1:
-            extremes = (end for name in group for end in linears[name].weight.detach().aminmax())
-            amaxes |= dict.fromkeys(group, max(abs(end.item()) for end in extremes))
+        amaxes |= dict.fromkeys(group, max(own[name] for name in group))
     return amaxes
 
 
@@ -99,15 +99,21 @@ def _cast(weight: Tensor, format: str, amax: float | None) -> mxcast.Quantized:
     return mxcast.quantize(weight.detach(), format, group_sizes=rows, amax=amax)
 
 
-def _check_layer(name: str, layer: nn.Module, format: str) -> None:
-    faults = [_fault(weight, format) for weight in _weights(layer).values()]
+def _checked_amax(name: str, layer: nn.Module, format: str) -> float:
+    """The largest magnitude of the layer's weights, if the layer can be packed."""
+    weights = _weights(layer).values()
+    faults = [_fault(weight, format) for weight in weights]
     if "forward" in vars(layer):
         faults.append("has had its forward replaced, as offloading does")
     if isinstance(layer, nn.Linear) and "weight" not in layer._parameters:
         faults.append("computes its weight, as pruning and weight normalisation make it do")
-    for fault in faults:
-        if fault:
-            raise ValueError(f"layer {name!r} {fault}: leave it out with filter")
+    if not any(faults):
+        extremes = [abs(end.item()) for weight in weights for end in weight.detach().aminmax()]
+        if all(map(math.isfinite, extremes)):
+            return float(max(extremes))
+        # FP4 has no NaN, so the cast would hide one.
+        faults.append("has a weight that is NaN or infinite")
+    raise ValueError(f"layer {name!r} {next(filter(None, faults))}: leave it out with filter")
 
 
 def _fault(weight: Tensor, format: str) -> str | None:
@@ -121,7 +127,4 @@ def _fault(weight: Tensor, format: str) -> str | None:
         return "has no weights"
     if is_fp4(format) and weight.shape[-1] % 2:
         return f"has {weight.shape[-1]} inputs, and {format} needs an even number"
-    # FP4 has no NaN, so the cast would hide one.
-    if not torch.stack(weight.detach().aminmax()).isfinite().all():
-        return "has a weight that is NaN or infinite"
     return None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._quantized import Quantized
+from ._casts import fake_quantize
 from ._placeholder import Placeholder
 from ._product import multiply
 
@@ -23,6 +24,8 @@ class PackedWeight(nn.Module):
     weight_data: Tensor
     weight_scale: Tensor
     weight_amax: Tensor | None
+    input_format: str | None = None
+    """The format that the input is rounded to, if any. Then there is a buffer `input_amax` too."""
 
     def __init__(self, q: Quantized, bias: nn.Parameter | None) -> None:
         nn.Module.__init__(self)
@@ -35,6 +38,12 @@ class PackedWeight(nn.Module):
         self.register_buffer("weight_data", q.data.view(torch.uint8).view(*q.shape[:-1], -1))
         self.register_buffer("weight_scale", q.scale.view(torch.uint8))
         self.register_buffer("weight_amax", q.amax)
+
+    def quantize_inputs(self, format: str, amax: float | None) -> None:
+        """Rounds each input to `format` from now on. NVFP4 clips what is larger than `amax`."""
+        self.input_format = format
+        stored = None if amax is None else self.weight_data.new_tensor([amax], dtype=torch.float32)
+        self.register_buffer("input_amax", stored)
 
     @property
     def quantized(self) -> Quantized:
@@ -50,25 +59,31 @@ class PackedWeight(nn.Module):
         )
 
     def forward(self, input: Tensor, group_sizes: Tensor | None = None) -> Tensor:
+        if self.input_format is not None:
+            input = fake_quantize(input, self.input_format, amax=self.input_amax)
         buffers = self.weight_data, self.weight_scale, self.weight_amax
         options = self.format, self.shape, self._expert_rows(), False, None, None, self._row_scaled
         return multiply(input, self.bias, group_sizes, *buffers, *options)
 
     def extra_repr(self) -> str:
-        return f"shape={self.shape}, bias={self.bias is not None}, format={self.format!r}"
+        text = f"shape={self.shape}, bias={self.bias is not None}, format={self.format!r}"
+        return f"{text}, input_format={self.input_format!r}" if self.input_format else text
 
     def _expert_rows(self) -> int | None:
         return self.shape[1] if len(self.shape) == 3 else None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Serves `to`, `half` and the like, which would round the amax if they saw a float."""
-        if self.weight_amax is None:
-            return super()._apply(fn, recurse)
-        self.weight_amax = self.weight_amax.view(torch.int32)
+        """Serves `to`, `half` and the like, which would round an amax if they saw a float."""
+        self._view_amaxes(torch.int32)
         try:
             return super()._apply(fn, recurse)
         finally:
-            self.weight_amax = self.weight_amax.view(torch.float32)
+            self._view_amaxes(torch.float32)
+
+    def _view_amaxes(self, dtype: torch.dtype) -> None:
+        for name in ("weight_amax", "input_amax"):
+            if (amax := self._buffers.get(name)) is not None:
+                self._buffers[name] = amax.view(dtype)
 
 
 class PackedLinear(PackedWeight, nn.Linear):

@@ -10,9 +10,9 @@ import mxcast
 
 from .._frameworks import is_dtensor
 from .._quantized import Quantized
+from ._declared import FORMATS
 from ._emulated_experts import EmulatedExperts, matrices, stack_names
 from ._linear import EmulatedLinear
-from ._pack import FORMATS
 from ._packed import PackedExperts, PackedLinear, holds_experts
 from ._shapes import block_size
 from ._wrappers import is_fully_sharded, plain_name

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .._quantized import Quantized
-from ._checkpoint import Checkpoint, Refusal, StoredMatrix
+from ._checkpoint import Checkpoint, InputCast, StoredMatrix
+from ._declared import Refusal
 from ._packed import projections
 from ._shapes import buffer_shapes
 
@@ -38,6 +39,12 @@ class Stack:
     def shape(self) -> tuple[int, ...]:
         rows, cols = self.members[0][0].shape
         return (len(self.members),) * self.of_experts + (len(self.members[0]) * rows, cols)
+
+    @property
+    def input_cast(self) -> InputCast | None:
+        """One cast serves all the matrices, as in engines. It takes the largest amax."""
+        casts = [matrix.input_cast for matrices in self.members for matrix in matrices]
+        return max(filter(None, casts), key=lambda cast: cast.amax or 0) if all(casts) else None
 
     def rows(self, part: int) -> slice:
         """Where one of the fused matrices lies in its expert."""
