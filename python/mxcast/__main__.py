@@ -1,17 +1,19 @@
-"""`python -m mxcast doctor`: the part of `mxcast doctor` that needs Python."""
+"""`python -m mxcast`: the parts of the `mxcast` command that need Python."""
 
 import argparse
 import sys
 
 from . import _doctor
+from ._commands import arguments
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mxcast")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("doctor", help="check tvm-ffi, CuTeDSL and the cutedsl backend")
-    parser.parse_args()
-    return _doctor.main()
+    arguments.add_commands(commands)
+    args = parser.parse_args(argv)
+    return _doctor.main() if args.command == "doctor" else arguments.run(args)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,20 @@
-"""Every claim of the table from which `convert` takes its advice, tried on the loader itself."""
+"""Every claim of `convert`'s table about weight-only checkpoints, tried on the loader itself."""
 
-import json
 import re
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from judge import families
 from judge.command import mxcast
+from judge.table import TABLE
 from judge.verdict import LOADERS, KnownFault, Rejected, judge
-
-TABLE = json.loads(
-    (Path(__file__).parents[2] / "crates/mxcast-checkpoint/loaders.json").read_text()
-)
 
 # Sorted by model, so that each loader reads a source once.
 CLAIMS = sorted(
     (
         (model_type, entry["experts"], entry["layout"], format, entry["loader"], index)
         for index, entry in enumerate(TABLE)
+        if not entry.get("activations")
         for model_type in entry["model_types"]
         for format in entry["formats"]
     ),

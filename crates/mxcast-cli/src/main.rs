@@ -9,6 +9,7 @@ mod python;
 mod report;
 mod sample;
 mod warmup;
+mod with_pytorch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     Convert(convert::Args),
     Check(check::Args),
+    Calibrate(with_pytorch::Calibrate),
+    Evaluate(with_pytorch::Evaluate),
     Config(config::Args),
     Doctor(doctor::Args),
     Warmup(warmup::Args),
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Convert(args) => convert::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Calibrate(_) | Command::Evaluate(_) => with_pytorch::run(),
         Command::Config(args) => config::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Warmup(args) => warmup::run(&args),

@@ -32,9 +32,9 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 # Scales of activations and of the KV cache, which a weight-only checkpoint does not hold.
+INPUT_SCALES = ("input_scale", "input_global_scale")
 RUN_TIME_SCALES = (
-    "input_scale",
-    "input_global_scale",
+    *INPUT_SCALES,
     *(f".{of}_{kind}" for of in ["q", "k", "v", "prob"] for kind in ["scale", "zero_point"]),
 )
 
@@ -68,7 +68,7 @@ def weights(folder, draft=False):
                 # 0xFF is NaN as an MX scale. As a pair of FP4 elements, it is far from any weights.
                 parameter.data.fill_(torch.nan if parameter.is_floating_point() else 0xFF)
             loader.load_weights(model, model_config)
-    return _decode({name: parameter.data for name, parameter in model.named_parameters()})
+    return decode({name: parameter.data for name, parameter in model.named_parameters()})
 
 
 def _config(folder, draft):
@@ -130,7 +130,7 @@ def _process_group():
     return folder
 
 
-def _decode(parameters):
+def decode(parameters):
     values = {
         name.removesuffix("_packed"): value
         for name, value in parameters.items()
