@@ -43,6 +43,7 @@ print(time.perf_counter() - start)
 @dataclass
 class Run:
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     last_line: str
 
@@ -59,7 +60,8 @@ def run(*command: object) -> Run:
         errors.seek(0)
         if status:
             sys.exit(f"{command[0]} failed:\n{errors.read()}")
-        return Run(seconds, usage.ru_maxrss * 1024 / 1e6, out.read().splitlines()[-1])
+        cpu_seconds, lines = usage.ru_utime + usage.ru_stime, out.read().splitlines() or [""]
+        return Run(seconds, cpu_seconds, usage.ru_maxrss * 1024 / 1e6, lines[-1])
 
 
 def limit(source: Path, output: Path) -> float:
