@@ -9,6 +9,7 @@ import transformers as tf
 from safetensors.torch import load_file, save_file
 from torch.overrides import TorchFunctionMode
 
+import mxcast
 from support import commands, models
 from support.commands import SMALL
 
@@ -72,6 +73,15 @@ def test_each_stored_weight_has_the_statistics_of_its_input(family, options, tmp
         for part, values in expected.items():
             torch.testing.assert_close(found[f"{name}.{part}"], values, rtol=1e-3, atol=1e-7)
     models.convert(source, tmp_path, "--calibration", tmp_path / "stats", "--activations")
+
+
+def test_convert_searches_with_the_mean_squares(moe, tmp_path):
+    stats, _ = calibrate(moe, tmp_path)
+    output = models.dequantized(models.convert(moe, tmp_path, "--calibration", tmp_path / "stats"))
+    name = "model.layers.1.mlp.experts.7.down_proj.weight"
+    weight, importance = load_file(moe / "model.safetensors")[name], stats[f"{name}.mean_square"][0]
+    q = mxcast.quantize(weight, "nvfp4", search=True, importance=importance)
+    torch.testing.assert_close(output[name], mxcast.dequantize(q, torch.float32))
 
 
 def test_the_models_own_text_has_a_fixed_seed_and_progress_is_shown(moe, tmp_path):
