@@ -137,3 +137,23 @@ TEST(the_hadamard_matrix_may_be_on_either_side) {
   const auto expected = in(kHost, [&] { return rotated(kHost); });
   CHECK(rotated(kDevice) == expected && rotated(kHost) == expected);
 }
+
+TEST(a_replay_requantizes_by_new_offsets) {
+  const size_t m = 256, n = 128;
+  const auto arrived = [] { return cast(values(m, n), kMxfp8, kRowwise); };
+  const Tensor input = arrived(), q = quantized(kMxfp8, m, n), offsets(integers({0, 0, 0}));
+  const Graph graph([&](cudaStream_t stream) {
+    nvte_group_requantize(input, q, offsets, nullptr, nullptr, stream);
+  });
+  // Each replay covers the rows of the one before it.
+  for (const Integers &ends : {Integers{0, 0, 128 * n}, Integers{0, 128 * n, m * n}}) {
+    offsets.data().write(ends);
+    graph.replay();
+    CHECK(q.contents() == in(kHost, [&] {
+            const Tensor expected = quantized(kMxfp8, m, n);
+            nvte_group_requantize(arrived(), expected, Tensor(integers(ends)), nullptr, nullptr,
+                                  nullptr);
+            return expected.contents();
+          }));
+  }
+}
