@@ -150,6 +150,19 @@ def test_a_loaded_model_comes_back_as_it_was(family, format, tmp_path):
     assert stored(tmp_path / "exported").keys() == stored(folder).keys()
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp8"])
+def test_a_packed_model_goes_on_quantizing_its_inputs(format, tmp_path):
+    model = generated("qwen3_moe")
+    quantize_linears(model, format)
+    weights_only = models.logits(model)
+    for layer in model.modules():
+        if hasattr(layer, "quantize_inputs"):
+            layer.quantize_inputs(format, 10.5 if format == "nvfp4" else None)
+    export(model, tmp_path)
+    found = models.logits(load_model(tmp_path))
+    assert models.error(found, models.logits(model)) < models.error(found, weights_only) / 10
+
+
 def test_a_model_that_was_packed_in_memory(tmp_path):
     model = generated("qwen3_moe").bfloat16()
     converted = models.convert(model, tmp_path)
@@ -206,6 +219,13 @@ def emulated_one_by_one():
     return model
 
 
+def with_some_inputs_quantized():
+    model = generated()
+    quantize_linears(model, "mxfp8")
+    model.model.layers[0].mlp.down_proj.quantize_inputs("mxfp8", None)
+    return model
+
+
 def with_nan(name):
     model = emulated()
     model.get_parameter(name).data.view(-1)[5] = torch.nan
@@ -233,6 +253,7 @@ REFUSALS = {
     "the format mxfp8_e5m2": lambda: emulated("mxfp8_e5m2"),
     "down_proj' has 80 inputs": unaligned,
     "is mxfp8 and .* is nvfp4": in_two_formats,
+    "down_proj.weight is mxfp8 with mxfp8 inputs": with_some_inputs_quantized,
     "k_proj as it is: engines fuse it": lambda: emulated(
         filter=lambda name, _: "v_proj" not in name
     ),

@@ -206,9 +206,11 @@ def test_a_student_learns_from_its_teacher(format, mode):
     assert losses[-1] < losses[0] / 5
 
 
-def test_the_example_lowers_a_language_models_loss():
-    command = [sys.executable, EXAMPLE, "--steps", "3"]
+def test_the_example_lowers_a_language_models_loss_and_exports_it(tmp_path):
+    command = [sys.executable, EXAMPLE, "--steps", "3", "--output", tmp_path]
+    command += ["--text", EXAMPLE, "--tokens", "128"]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    first, _, last, _, exported = map(float, re.findall(r"loss (\S+)", output))
     assert "210 layers emulate nvfp4 (training)" in output
-    assert last < 0.8 * first
+    assert exported < last < 0.8 * first
+    assert "KL divergence" in output and (tmp_path / "tokenizer.json").exists()

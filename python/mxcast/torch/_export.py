@@ -36,9 +36,9 @@ _REASONS = {
 def export(model: nn.Module, folder: str | os.PathLike[str], *, tokenizer: Any = None) -> None:
     """Writes the weights that a transformers model computes with, as a quantized checkpoint.
 
-    Emulating layers are cast with their own options, packed layers keep their bytes, and all else
-    stays as it is. The checkpoint quantizes no activations. The model does not change. If it is
-    sharded, every rank makes the call and rank 0 writes.
+    Emulating layers are cast with their own options, packed layers keep their values, and all else
+    stays as it is. The checkpoint quantizes activations only if packed layers do. The model does
+    not change. If it is sharded, every rank makes the call and rank 0 writes.
 
     Args:
         folder: A new or empty folder. It appears whole or not at all.
@@ -99,7 +99,8 @@ def _write(model: Any, snapshot: Snapshot, folder: Path, tokenizer: Any) -> list
         defaults = _names(_mxcast("convert", source, folder, format, "--dry-run"))
         includes = _patterns("--include", layers - defaults)
         ignores = _patterns("--ignore", defaults - layers)
-        summary = _mxcast("convert", source, output, format, *includes, *ignores)
+        activations = ["--activations"] if snapshot.quantizes_inputs else []
+        summary = _mxcast("convert", source, output, format, *includes, *ignores, *activations)
         _require_unchanged(summary, layers)
         for fault in _mxcast("check", output)["faults"]:
             raise ValueError(

@@ -13,7 +13,7 @@ from .._quantized import Quantized
 from ._declared import FORMATS
 from ._emulated_experts import EmulatedExperts, matrices, stack_names
 from ._linear import EmulatedLinear
-from ._packed import PackedExperts, PackedLinear, holds_experts
+from ._packed import PackedExperts, PackedLinear, PackedWeight, holds_experts
 from ._shapes import block_size
 from ._wrappers import is_fully_sharded, plain_name
 
@@ -28,6 +28,10 @@ class Codes(NamedTuple):
     data: Tensor
     scale: Tensor
     global_scale: Tensor | None
+    input_format: str | None = None
+    """The format that a packed layer rounds its input to, if any."""
+    input_scale: Tensor | None = None
+    """The global scale of an input in NVFP4."""
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Snapshot:
     """Both dictionaries go by the names in the state dict of an ordinary model."""
 
     format: str
+    quantizes_inputs: bool
     quantized: dict[str, list[Codes]]
     """One matrix for the weight of a linear layer, and one for each expert of a stack."""
     plain: dict[str, Tensor]
@@ -48,7 +53,7 @@ def take_snapshot(model: nn.Module) -> Snapshot:
     for name, layer in model.named_modules(remove_duplicate=False):
         prefix = plain_name(name)
         if isinstance(layer, PackedLinear):
-            quantized[f"{prefix}.weight"] = [_codes(prefix, layer.quantized)]
+            quantized[f"{prefix}.weight"] = _packed_codes(prefix, layer)
             _remove_buffers(state, prefix, layer)
         elif isinstance(layer, PackedExperts):
             quantized |= _take_packed_experts(state, prefix, layer)
@@ -62,7 +67,7 @@ def take_snapshot(model: nn.Module) -> Snapshot:
                 casts = (_cast(weight, layer.format, layer.weight_options) for weight in weights)
                 quantized[key] = [_codes(prefix, q) for q in casts]
     plain = {key: _whole(key, tensor).cpu() for key, tensor in state.items()}
-    return Snapshot(_only_format(quantized), quantized, plain)
+    return Snapshot(*_only_scheme(quantized), quantized, plain)
 
 
 def _cast(weight: Tensor, format: str, options: dict[str, Any]) -> Quantized:
@@ -71,14 +76,19 @@ def _cast(weight: Tensor, format: str, options: dict[str, Any]) -> Quantized:
     return mxcast.quantize(weight, format, **options)
 
 
-def _only_format(quantized: dict[str, list[Codes]]) -> str:
-    examples = {codes[0].format: key for key, codes in quantized.items()}
+def _only_scheme(quantized: dict[str, list[Codes]]) -> tuple[str, bool]:
+    """The format of all the weights, and whether all their inputs are in it too."""
+    examples = {(codes[0].format, codes[0].input_format): key for key, codes in quantized.items()}
     if not examples:
         raise ValueError("model has no quantized layer: call emulate_linears or quantize_linears")
-    if len(examples) > 1:
-        found = " and ".join(f"{key} is {format}" for format, key in examples.items())
+    (format, input_format), *others = examples
+    if others or input_format not in (None, format):
+        found = " and ".join(
+            f"{key} is {weights}" + (f" with {inputs} inputs" if inputs else "")
+            for (weights, inputs), key in examples.items()
+        )
         raise ValueError(f"{found}: a checkpoint is written in one format")
-    return next(iter(examples))
+    return format, input_format is not None
 
 
 def _whole(key: str, tensor: Tensor) -> Tensor:
@@ -118,8 +128,7 @@ def _take_packed_experts(
     quantized = {}
     for child, name in zip(("up_proj", "down_proj"), stack_names(experts.activation), strict=True):
         packed = getattr(experts, child)
-        q = packed.quantized
-        quantized[f"{prefix}.{name}"] = [_codes(prefix, q[index]) for index in range(q.shape[0])]
+        quantized[f"{prefix}.{name}"] = _packed_codes(prefix, packed)
         _remove_buffers(state, f"{prefix}.{child}", packed)
         if packed.bias is not None:
             state[f"{prefix}.{name}_bias"] = state.pop(f"{prefix}.{child}.bias")
@@ -128,18 +137,31 @@ def _take_packed_experts(
     return quantized
 
 
+def _packed_codes(layer: str, packed: PackedWeight) -> list[Codes]:
+    q, amax = packed.quantized, getattr(packed, "input_amax", None)
+    scale = None if amax is None else _global_scale(amax, q.scale_bound)
+    members = [q[expert] for expert in range(q.shape[0])] if len(q.shape) == 3 else [q]
+    inputs: dict[str, Any] = {"input_format": packed.input_format, "input_scale": scale}
+    return [_codes(layer, member)._replace(**inputs) for member in members]
+
+
 def _codes(layer: str, q: Quantized) -> Codes:
     if (fault := _fault(q)) is not None:
         raise ValueError(f"layer {layer!r} has {fault}")
     rows, cols = q.shape
-    global_scale = None
-    if q.scale_bound is not None:
-        # This is the cast's own arithmetic. PyTorch would divide a number by way of a reciprocal.
-        amax = q.amax.cpu().reshape(1)
-        gain = torch.full_like(amax, _LARGEST_ELEMENT * q.scale_bound) / amax
-        global_scale = gain.clamp(max=torch.finfo(gain.dtype).max).where(amax != 0, 1)
+    global_scale = _global_scale(q.amax, q.scale_bound)
     scale = q.scale.view(torch.uint8)[:rows, : cols // block_size(q.format)]
     return Codes(q.format, q.data.view(torch.uint8).cpu(), scale.cpu(), global_scale)
+
+
+def _global_scale(amax: Tensor, scale_bound: int | None) -> Tensor | None:
+    """The very factor that an NVFP4 cast multiplies by. The MX formats have no bound, and none."""
+    if scale_bound is None:
+        return None
+    amax = amax.cpu().reshape(1)
+    # PyTorch divides a plain number by way of a reciprocal, which rounds twice.
+    gain = torch.full_like(amax, _LARGEST_ELEMENT * scale_bound) / amax
+    return gain.clamp(max=torch.finfo(gain.dtype).max).where(amax != 0, 1)
 
 
 def _fault(q: Quantized) -> str | None:

@@ -120,6 +120,8 @@ def _matrix(module: str, codes: Codes, rows: slice) -> dict[str, Tensor]:
     tensors = {"weight": data if is_fp4(codes.format) else data.view(torch.float8_e4m3fn)}
     if codes.global_scale is not None:
         tensors["weight_global_scale"], scale = codes.global_scale, scale.view(torch.float8_e4m3fn)
+    if codes.input_scale is not None:
+        tensors["input_global_scale"] = codes.input_scale
     return {f"{module}.{part}": t for part, t in (tensors | {"weight_scale": scale}).items()}
 
 
