@@ -113,8 +113,8 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * (2 + 2) + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
         // A product has seven tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
-        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 17)),
-        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 7),
+        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 19)),
+        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 8),
         // Blackwell and later also get the portable code, and the trial that chooses.
         ("--arch all".into(), 5 * 135 + 6 * (2 * 135 + 1)),
         ("--format all".into(), 2 * 135),

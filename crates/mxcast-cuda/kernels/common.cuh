@@ -28,6 +28,13 @@ enum class Direction { Rowwise, Columnwise };
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 
+template <bool FIRST, class A, class B> struct Either {
+  using Type = B;
+};
+template <class A, class B> struct Either<true, A, B> {
+  using Type = A;
+};
+
 INLINE u32 lane() { return threadIdx.x % WARP; }
 INLINE u32 warp() { return threadIdx.x / WARP; }
 INLINE u32 bits(float value) { return __float_as_uint(value); }

@@ -61,6 +61,8 @@ template <class C> struct Discard {
 
   // These are for scales; see quantize.cuh.
   INLINE void hold_amax(u32) {}
+  INLINE bool has_room() const { return true; }
+  INLINE void pad_line(u32, u32) const {}
   INLINE void pad_rows(u32, u32) const {}
   INLINE void pad_below(u32, u32, u32) const {}
 

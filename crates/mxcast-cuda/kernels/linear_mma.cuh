@@ -25,10 +25,10 @@ template <class C> struct WarpProduct {
   INLINE WarpProduct(const LinearArguments& arguments, const LinearTile& tile)
       : cols(arguments.extent.cols), aligned(arguments.aligned) {
     const Weight<C> weight(arguments.weight, arguments.extent, tile.expert);
-    first_codes = weight.data(tile.row, 0), code_stride = weight.stride();
-    first_scales = RowScales<C>::of(weight, tile.row), scale_stride = weight.scales.stride;
     UNROLL for (int r = 0; r < 2 * DOWN; ++r) {
-      rows[r] = min(r / 2 * FRAGMENT_ROWS + 2 * quad() + r % 2, tile.expert.rows - 1 - tile.row);
+      u32 row = tile.row + r / 2 * FRAGMENT_ROWS + 2 * quad() + r % 2;
+      codes[r] = weight.data(min(row, tile.expert.rows - 1), 0);
+      scales[r] = RowScales<C>::of(weight, row);
     }
   }
 
@@ -38,19 +38,18 @@ template <class C> struct WarpProduct {
     Chunks chunks;
     u32 chunk = first + 4 * step, col = chunk * CHUNK;
     UNROLL for (int r = 0; r < 2 * DOWN; ++r) {
-      constexpr u32 BYTES = sizeof chunks.codes[r];
-      const u8* from = first_codes + (u64(first) + 4 * step) * BYTES + u64(rows[r]) * code_stride;
+      const u8* from = codes[r] + (u64(first) + 4 * step) * sizeof chunks.codes[r];
       if constexpr (WHOLE) {
         UNROLL for (int i = 0; i < Widen::WORDS; i += 4) {
           ptx::load_streaming(chunks.codes[r] + i, from + 4 * i);
         }
-        chunks.scales[r] = of_row(first_scales.from(first), r).of_chunk(4 * step);
+        chunks.scales[r] = scales[r].from(first).of_chunk(4 * step);
       } else {
         load_within_row<CHUNK>(chunks.codes[r], from, col);
         chunks.scales[r] = 0;
         UNROLL for (int i = 0; i < Widen::SCALES; ++i) {
           if (col + i * C::BLOCK >= cols) break;
-          chunks.scales[r] |= *of_row(first_scales, r).of_block(chunk * Widen::SCALES + i) << 8 * i;
+          chunks.scales[r] |= *scales[r].of_block(chunk * Widen::SCALES + i) << 8 * i;
         }
       }
     }
@@ -90,20 +89,10 @@ template <class C> struct WarpProduct {
   }
 
  private:
-  // Those of the tile's first row. An address for each of this lane's rows would cost too many
-  // registers, so those count from there, and rows past the end stand for the last.
-  const u8* first_codes;
-  RowScales<C> first_scales;
-  u32 code_stride, scale_stride, rows[2 * DOWN];
+  const u8* codes[2 * DOWN];
+  RowScales<C> scales[2 * DOWN];
   u32 cols;
   bool aligned;
-
-  INLINE RowScales<C> of_row(RowScales<C> first, int r) const {
-    static_assert(C::ROWS <= 64 && (C::ROWS & C::ROWS - 1) == 0,
-                  "a tile must lie within half a band of scales");
-    if constexpr (C::SWIZZLE) return {first.first + Scales::line_offset(rows[r])};
-    else return {first.first + u64(rows[r]) * scale_stride};
-  }
 
   static INLINE void mma(float (&sums)[4], const u32 (&weights)[4], const u32* tokens) {
     if constexpr (same<Operand, F16>) {
@@ -139,20 +128,17 @@ template <class C> struct MmaTile {
   const LinearTile& tile;
   Product product{arguments, tile};
 
-  // Takes the first `whole` chunks, as if no scale were large. With C::AHEAD, a turn's weights load
-  // while the one before is multiplied; otherwise more warps fit, and they hide the wait. The loop
+  // Takes the first `whole` chunks, as if no scale were large. A turn's weights load
+  // while the one before is multiplied. The loop
   // has no branch, so the compiler sends the loads of a row's cache line together, as soon as their
   // registers are free. That is worth a fifth of the time.
   INLINE void multiply_whole(u32 whole) {
     u32 turn = warp() * TURN;
     if (turn >= whole) return;
     typename Product::Chunks loaded[C::STEPS];
-    auto load_turn = [&] {
-      UNROLL for (int step = 0; step < C::STEPS; ++step) {
-        loaded[step] = product.template load<true>(turn + lane_in_quad(), step);
-      }
-    };
-    if (C::AHEAD) load_turn();
+    UNROLL for (int step = 0; step < C::STEPS; ++step) {
+      loaded[step] = product.template load<true>(turn + lane_in_quad(), step);
+    }
     const u8* x[Product::ACROSS];
     UNROLL for (int n = 0; n < Product::ACROSS; ++n) x[n] = token_of_lane(n);
 
@@ -165,12 +151,8 @@ template <class C> struct MmaTile {
         if (loads_next) loaded[step] = product.template load<true>(first, step + WARPS * C::STEPS);
       }
     };
-    if constexpr (C::AHEAD) {
-      ROLLED for (; turn + ROUND < whole; turn += ROUND) take_turn(true);
-      take_turn(false);
-    } else {
-      ROLLED for (; turn < whole; turn += ROUND) load_turn(), take_turn(false);
-    }
+    ROLLED for (; turn + ROUND < whole; turn += ROUND) take_turn(true);
+    take_turn(false);
   }
 
   // Takes the chunks from `start` on, with any alignment and scales.

@@ -39,6 +39,14 @@ template <class C, class S> struct Quantize : Discard<C> {
 
   INLINE void hold_found_amax(float amax) { held = {amax, false, this->arguments.range}; }
 
+  // Whether the member's rowwise scales lie within their tensor.
+  INLINE bool has_room() const { return !C::RAGGED || rowwise().scales.padded_lines > 0; }
+
+  // Zeroes one of the scales that follow a row's last, if there are so many.
+  INLINE void pad_line(u32 line, u32 index) const {
+    rowwise().set_scale(line, this->member.cols + index * BLOCK, 0);
+  }
+
   // Zeroes the scales of the rows that pad the member, as one of `threads`.
   INLINE void pad_rows(u32 thread, u32 threads) const {
     rowwise().scales.zero_from(Output<Direction::Rowwise>::ORDER, this->member.rows, thread,

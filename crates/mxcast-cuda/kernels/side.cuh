@@ -37,13 +37,11 @@ struct Scales {
     return line < padded_lines && block < padded_blocks;
   }
 
-  // Swizzled scales are tiles of 128 lines by 4 blocks. Within one, lines 32 apart are neighbours.
-  static INLINE u32 line_offset(u32 line) { return line % 32 * 16 + line % 128 / 32 * 4; }
-
   INLINE u8& at(Order order, u32 line, u32 block) const {
     if (order == Order::LineMajor) return data[u64(line) * stride + block];
     if (order == Order::BlockMajor) return data[u64(block) * stride + line];
-    u32 within = line_offset(line) + block % 4;
+    // Tiles of 128 lines by 4 blocks. Within one, lines 32 apart are neighbours.
+    u32 within = line % 32 * 16 + line % 128 / 32 * 4 + block % 4;
     return data[u64(line / 128 * 128) * padded_blocks + u64(block / 4) * 512 + within];
   }
 
@@ -152,6 +150,10 @@ template <class F, Direction DIRECTION, bool GROUPED> struct MemberSide {
     UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
       set_scale(tile.line_of(k), tile.position, codes[k]);
     }
+  }
+
+  INLINE void set_scales(const WholeRun& run, const u32 (&codes)[1], bool) const {
+    if (run.position % F::BLOCK == 0) scale(run.line, run.position) = codes[0];
   }
 
   // NVFP4's amax for a line.

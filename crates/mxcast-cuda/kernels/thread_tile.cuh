@@ -36,3 +36,20 @@ template <int N, int LINE_STEP = 1> struct ThreadTile {
     }
   }
 };
+
+// A thread tile of one run that is known to be whole, and aligned wherever it is loaded or stored.
+struct WholeRun {
+  static constexpr int DEPTH = 1, STEP = 1;
+  static constexpr u32 values_left = RUN;
+
+  u32 line, position;
+
+  static INLINE WholeRun within(u32, u32, u32 line, u32 position) { return {line, position}; }
+
+  INLINE u32 line_of(int) const { return line; }
+  INLINE bool has(int) const { return true; }
+
+  template <int WORDS> INLINE void store(u8* to, u64, const u32 (&words)[1][WORDS]) const {
+    store_aligned(to, words[0]);
+  }
+};

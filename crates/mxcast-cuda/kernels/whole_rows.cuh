@@ -5,12 +5,12 @@
 #include "pass.cuh"
 #include "team.cuh"
 
-// A thread's share of a row. If it is HELD, its runs are aligned and stay in registers. Otherwise
-// each stage reads them again, mostly from a cache.
+// A thread's share of a row. If it is HELD, its runs are whole and aligned, and stay in registers.
+// Otherwise each stage reads them again, mostly from a cache.
 template <class C, class Epilogue, bool HELD> struct WholeRow {
   using Input = typename C::Input;
   using Transform = typename C::Transform;
-  using ThreadTile = ::ThreadTile<1>;
+  using ThreadTile = typename Either<HELD, WholeRun, ::ThreadTile<1>>::Type;
   static constexpr int PARTS = Source<C>::PARTS, PIECES = HELD ? C::DEPTH : 1;
 
   const PassArguments& arguments;
@@ -40,7 +40,9 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       return;
     }
     Epilogue epilogue(arguments.epilogue, arguments.extent, member);
+    if (!epilogue.has_room()) return;
     if constexpr (!C::FINDS_AMAX) epilogue.hold_amax(line);
+    if (HELD && team.span > source.width()) epilogue.pad_line(line, team.rank);
     // The rows of the last band share the work of its padding.
     u32 last = member.rows % GRANULE;
     if (line < member.rows && line >= member.rows - last)
@@ -61,7 +63,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       if constexpr (Epilogue::ROWS) {
         UNROLL for (int part = 0; part < PARTS; ++part) {
           epilogue.rows(piece(k).runs[part],
-                        placed.template rows_at<ThreadTile>(part, line, team.position(k)));
+                        placed.template rows_at<ThreadTile>(part, line, position(k)));
         }
       }
     });
@@ -86,8 +88,16 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
   INLINE bool has_residual() const { return Transform::MEASURES && transform().sum; }
   INLINE Piece& piece(u32 k) { return pieces[HELD ? k : 0]; }
 
+  INLINE bool exists(u32 k) const { return team.position(k) < source.width(); }
+
+  // Held runs past the row's end repeat its last two, in the same warp, so that none needs a test.
+  INLINE u32 position(u32 k) const {
+    return HELD ? min(team.position(k), source.width() - (2 - team.rank % 2) * RUN)
+                : team.position(k);
+  }
+
   INLINE ThreadTile tile(u32 k) const {
-    return ThreadTile::within(source.member.rows, source.width(), row, team.position(k));
+    return ThreadTile::within(source.member.rows, source.width(), row, position(k));
   }
 
   // Visits the number of each run that this warp reaches. Held ones are unrolled by recursion:
@@ -133,8 +143,8 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
   }
 
   INLINE void store_sum(u32 k) {
-    if (!tile(k).has(0)) return;
-    u8* to = transform().sum + (u64(row) * source.width() + team.position(k)) * Input::BYTES;
+    if (!exists(k) || !tile(k).has(0)) return;
+    u8* to = transform().sum + (u64(row) * source.width() + position(k)) * Input::BYTES;
     if constexpr (HELD) store_aligned(to, piece(k).inputs.x.word);
     else store(to, piece(k).inputs.x.word, min(tile(k).values_left, u32(RUN)) * Input::BYTES);
   }
@@ -145,9 +155,9 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       if constexpr (!HELD) prepare(k);
       float sums[2] = {};
       UNROLL for (int i = 0; i < RUN; ++i) {
-        if (HELD || i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
+        if (i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
       }
-      team.add(k, tile(k).has(0) ? sums[0] + sums[1] : 0);
+      team.add(k, exists(k) ? sums[0] + sums[1] : 0);
     });
     return team.sum() / float(source.width());
   }
@@ -157,6 +167,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     if constexpr (HELD) {
       if (has_residual()) {
         UNROLL for (int k = 0; k < PIECES; ++k) add_residual(k);
+        __syncwarp();
         UNROLL for (int k = 0; k < PIECES; ++k) store_sum(k);
       }
       fetch_affine(0);
@@ -185,15 +196,12 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     else if (k + 1 < PIECES) fetch_affine(k + 1);
     auto& [inputs, affine, runs] = piece(k);
     if constexpr (Transform::MEASURES) inputs.terms = terms;
-    // A norm makes something of zeros.
-    UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] = {};
-    float values[PARTS][RUN], gradient = 0;
-    if (!Transform::NORM && !Transform::GRADIENT || tile(k).has(0)) {
-      gradient = source.evaluate(inputs, affine, HELD ? RUN : tile(k).values_left, values);
-      UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] =
-          source.rounded(inputs, values[part]);
-    }
-    if constexpr (Transform::GRADIENT && FIRST) team.add(k, gradient);
+    float values[PARTS][RUN];
+    float gradient =
+        source.evaluate(inputs, affine, tile(k).has(0) ? tile(k).values_left : 0, values);
+    UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] =
+        source.rounded(inputs, values[part]);
+    if constexpr (Transform::GRADIENT && FIRST) team.add(k, exists(k) ? gradient : 0);
     amax = fmaxf(amax, amax_of(runs));
   }
 };
@@ -204,29 +212,26 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   const bool stacked = C::GROUPED && !extent.row_sizes.data;
   const Member whole = {0, stacked ? extent.count * extent.rows : extent.rows, extent.cols};
   const Source<C> source{arguments.source, extent, whole};
-  const Place place = arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x);
-  const Team<C> team{u32(arguments.raster.width), place.col, arguments.span};
+  const u32 size = u32(arguments.raster.width);
+  Place place = {blockIdx.x, threadIdx.x};
+  if (size <= WARP) place = arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x);
+  const Team<C> team{size, place.col, arguments.span};
 
-  // These two are loaded late, to save registers.
+  // A norm loads its weight and its residual late, to save registers.
   const TransformArguments& transform = arguments.source.transform;
-  if (Transform::NORM && blockIdx.x == 0) {
-    u64 bytes = u64(extent.cols) * Transform::Weight::BYTES;
-    ROLLED for (u64 i = 32 * threadIdx.x; i < bytes; i += 32 * blockDim.x)
-        ptx::prefetch(transform.weight + i);
-  }
-  if (C::PREFETCH && team.rank == 0 && place.row + C::T_AHEAD < whole.rows &&
-      arguments.source.aligned) {
+  if (Transform::NORM && threadIdx.x == 0 && arguments.source.aligned && place.row < whole.rows) {
+    if (blockIdx.x == 0) ptx::prefetch(transform.weight, extent.cols * Transform::Weight::BYTES);
     auto prefetch = [&](const Matrix& matrix) {
-      constexpr u32 BYTES = Source<C>::INPUT_BYTES;
-      ptx::prefetch(matrix.data + (place.row + C::T_AHEAD) * matrix.stride * BYTES,
-                    min(source.width(), 1u << 14) * BYTES);
+      ptx::prefetch(matrix.data + place.row * matrix.stride * C::Input::BYTES,
+                    extent.cols * C::Input::BYTES);
     };
-    prefetch(arguments.source.input);
+    if (C::PREFETCH) prefetch(arguments.source.input);
     if (Transform::MEASURES && transform.sum) prefetch(transform.second);
   }
   if (!begin_pass<Epilogue>(arguments)) return;
 
-  if (arguments.source.aligned && arguments.span <= C::DEPTH * team.size * RUN)
+  // Here `aligned` also says that the team can hold a row.
+  if (arguments.source.aligned && __all_sync(ALL_LANES, place.row < whole.rows))
     WholeRow<C, Epilogue, true>{arguments, source, team, place.row}.run();
   else WholeRow<C, Epilogue, false>{arguments, source, team, place.row}.run();
 }

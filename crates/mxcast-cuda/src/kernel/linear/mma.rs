@@ -27,9 +27,8 @@ impl MmaTile {
         let (tokens, rows, threads) = (self.tokens, self.rows, 32 * self.warps);
         // Wider elements have as many bytes in flight, as far as they can.
         let steps = (self.steps * 4).div_ceil(config.weight.format.element_bits() as u32);
-        let sizes = format!(
-            "THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, STEPS = {steps}, AHEAD = 1"
-        );
+        let sizes =
+            format!("THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, STEPS = {steps}");
         let name = format!("{config:?} with {self:?}");
         Stub {
             definitions: definitions(config, &sizes),

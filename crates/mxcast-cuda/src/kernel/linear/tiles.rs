@@ -39,8 +39,10 @@ impl Problem {
         slots.min(self.tokens) * self.rows.div_ceil(rows as usize)
     }
 
-    fn fits_at_once(&self, tile: &MmaTile) -> bool {
-        self.likely_tiles(tile.rows, tile.tokens) <= tile.resident as usize * self.multiprocessors
+    /// How many times the tiles fill the GPU.
+    fn waves(&self, tile: &MmaTile) -> usize {
+        let at_once = tile.resident as usize * self.multiprocessors;
+        self.likely_tiles(tile.rows, tile.tokens).div_ceil(at_once.max(1))
     }
 }
 
@@ -50,8 +52,9 @@ const fn mma(tokens: u32, rows: u32, warps: u32, steps: u32, resident: u32) -> M
 
 /// The fewer rows a weight has, the more warps must share each to keep the memory busy.
 #[rustfmt::skip]
-pub(super) const MMA: [MmaTile; 7] = [
+pub(super) const MMA: [MmaTile; 8] = [
     //  tokens  rows  warps  steps  resident blocks
+    mma(     8,   16,    16,     1,  2),
     mma(     8,   16,     8,     2,  2),
     mma(     8,   16,     4,     2,  5),
     mma(     8,   32,     4,     1,  5),
@@ -63,16 +66,21 @@ pub(super) const MMA: [MmaTile; 7] = [
 
 /// An index into [`MMA`].
 pub(super) fn choose_mma(problem: &Problem) -> usize {
-    let fits_at_once = |index: usize| problem.fits_at_once(&MMA[index]);
+    let waves = |index: usize| problem.waves(&MMA[index]);
     match problem.tokens_each() {
-        ..=8 if fits_at_once(0) => 0,
+        ..=8 if waves(0) <= 1 && problem.element_bits == 4 => 0,
+        ..=8 if waves(1) <= 1 => 1,
         // With more tokens, a warp needs more rows to make up for its loads of x.
-        ..=8 if fits_at_once(1) || problem.tokens <= 2 => 1,
-        ..=8 => 2,
-        9..=16 if fits_at_once(3) => 3,
-        9..=16 => 4,
-        _ if fits_at_once(5) => 5,
-        _ => 6,
+        ..=8 if waves(2) <= 1
+            || problem.tokens <= 2 && (waves(3) <= 2 || problem.element_bits > 4) =>
+        {
+            2
+        }
+        ..=8 => 3,
+        9..=16 if waves(4) <= 1 && problem.cols > 4096 => 4,
+        9..=16 => 5,
+        _ if waves(6) <= 1 => 6,
+        _ => 7,
     }
 }
 
@@ -82,7 +90,7 @@ pub(super) fn prefers_mma(problem: &Problem) -> bool {
     match problem.tokens_each() {
         ..=8 => true,
         9..=16 if problem.experts.is_some() => false,
-        9..=16 => problem.fits_at_once(&MMA[3]) || problem.rows * problem.cols <= SMALL_WEIGHT,
+        9..=16 => problem.waves(&MMA[4]) <= 1 || problem.rows * problem.cols <= SMALL_WEIGHT,
         _ => false,
     }
 }
@@ -98,12 +106,13 @@ const fn wgmma(
 }
 
 #[rustfmt::skip]
-pub(super) const WGMMA: [WgmmaTile; 10] = [
+pub(super) const WGMMA: [WgmmaTile; 11] = [
     //    tokens  warpgroups  row bytes  batch  resident blocks
-    wgmma(    16,          1,       128,     2,  3),
+    wgmma(    16,          1,       128,     4,  3),
     wgmma(    16,          2,       128,     2,  2),
     wgmma(    32,          1,       128,     2,  3),
     wgmma(    32,          2,       128,     2,  2),
+    wgmma(    32,          4,       128,     2,  1),
     wgmma(    64,          1,        64,     2,  2),
     wgmma(    64,          2,        64,     2,  2),
     wgmma(   128,          1,        64,     2,  2),
@@ -140,5 +149,7 @@ fn picoseconds(problem: &Problem, tile: &WgmmaTile, splits: u32) -> usize {
     let waiting = blocks.div_ceil(resident) * (10_000 + 15 * stage);
     let working = blocks * warpgroups * (15_000 + 110 * tokens);
     let adding_up = if splits > 1 { blocks * 8_000 * tokens * warpgroups } else { 0 };
-    problem.cols.div_ceil(16 * splits) * (waiting + working) + adding_up
+    let total = problem.cols.div_ceil(16 * splits) * (waiting + working) + adding_up;
+    // Where large tiles leave multiprocessors idle, pairs of small ones spread over them all.
+    if (tokens, warpgroups, splits) == (128, 1, 3) { total / 10 * 9 } else { total }
 }

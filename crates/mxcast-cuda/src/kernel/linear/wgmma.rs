@@ -27,9 +27,6 @@ const MOST_STAGES: u32 = 12;
 /// The bytes of a token in one box of x.
 const X_BOX_BYTES: u32 = 128;
 
-/// With more tokens, permuting x costs more than it saves.
-const MOST_PERMUTED: u32 = 32;
-
 arguments! {
     TiledLinearArguments { x_map: [u64; 16], weight_map: [u64; 16], linear: LinearArguments, padding: [u64; 6] }
 }
@@ -75,7 +72,8 @@ impl WgmmaTile {
         let reader = ((each * (warpgroups + 1) - 32) / warpgroups / 8 * 8).min(232);
         let filler = each * (warpgroups + 1) - reader * warpgroups;
 
-        let permuted = u32::from(tokens <= MOST_PERMUTED);
+        // Permuting costs by the token, and saves by the row. Experts fill about half of a tile.
+        let permuted = u32::from(tokens >> u32::from(config.experts) <= 16 && warpgroups > 1);
         let sizes = format!(
             "THREADS = {threads}, TOKENS = {tokens}, ROWS = {rows}, STAGE_COLS = {cols}, \
              PERMUTED = {permuted}, BATCH = {batch}, STAGES = {stages}, SHARED_BYTES = {shared_memory}, \

@@ -33,6 +33,18 @@ pub(super) fn small_matrix(gpu: &Gpu) -> usize {
     knob("SMALL", if cluster(gpu) > 1 { 1 << 18 } else { 1 << 16 }) as usize
 }
 
+/// Whether a team with room for so many `runs` holds a row of `width`, if the inputs are aligned.
+fn can_hold(pass: &job::Pass, width: usize, runs: u32) -> bool {
+    let output = match &pass.epilogue {
+        Epilogue::Blocks(job::Blocks { rowwise: Some(side), .. }) => side.data.addr(),
+        Epilogue::Values { data, .. } => data.addr(),
+        _ => 0,
+    };
+    (1..=(runs * RUN) as usize).contains(&width)
+        && width.is_multiple_of(2 * RUN as usize)
+        && output.is_multiple_of(16)
+}
+
 #[inline]
 pub(super) fn launch(
     kernel: &Function,
@@ -52,7 +64,7 @@ pub(super) fn launch(
         ),
         _ => (whole.rows, whole.cols),
     };
-    let mut arguments = PassArguments::zeroed();
+    let (mut arguments, mut can_align) = (PassArguments::zeroed(), true);
     let Grid { blocks, extent, raster } = match shape.walk {
         Walk::Tiles { rows, cols } => {
             let mut grid = Grid::of_tiles(whole, rows, cols, skipped);
@@ -81,11 +93,13 @@ pub(super) fn launch(
             let (team, threads) = shape.team(whole, span, queue.context.gpu().multiprocessors);
             arguments.span = span as u32;
             queue = queue.with_threads(threads);
+            can_align = can_hold(pass, whole.cols - skipped, team * shape.depth);
             Grid::of_rows(whole, whole.rows, team as usize, threads)
         }
     };
     (arguments.extent, arguments.raster) = (extent, raster);
     arguments.source.fill(&pass.source, whole.cols - skipped);
+    arguments.source.aligned &= u32::from(can_align);
     arguments.epilogue.fill(&pass.epilogue, &pass.source);
     arguments.amax = pass.amax.map(|amax| address(amax));
     (arguments.partial_sums, arguments.noop) = (address(pass.partial_sums), address(pass.noop));

@@ -130,9 +130,10 @@ impl PassShape {
             (Row, Fused(1))                           => (rows(256, 1),    2, 2,  48),
             (Row, Fused(_))                           => (rows(256, 1),    1, 1,  64),
 
-            (Matrix, _)                               => (rows(256, 1),    1, 4, 128),
+            (Matrix, _)                               => (rows(256, 1),    1, 2, 128),
             (WholeRow, Search | Fused(3))             => (whole_rows(512), 2, 1, 128),
             (WholeRow, Fused(2))                      => (whole_rows(512), 2, 1,  64),
+            (WholeRow, _) if fp8                      => (whole_rows(512), 2, 1,  64),
             (WholeRow, _)                             => (whole_rows(256), 4, 1,  80),
 
             (Column, Plain) if sums                   => (chunk(128),      4, 4,  80),

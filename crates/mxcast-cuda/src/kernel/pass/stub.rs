@@ -41,7 +41,6 @@ pub(in crate::kernel) fn stub(config: &PassConfig) -> Stub {
     let shape = PassShape::of(config);
     let PassShape { depth, batch, band, prefetch, .. } = shape;
     let threads = shape.threads();
-    let ahead = super::knob("AHEAD", 0);
     let (walk, sizes) = shape.walk.source();
     let whole_rows = matches!(shape.walk, Walk::WholeRows { .. });
     let (header, holds_amax) =
@@ -67,7 +66,6 @@ pub(in crate::kernel) fn stub(config: &PassConfig) -> Stub {
   static constexpr bool GROUPED = {grouped}, RAGGED = {ragged}, DBIAS = {dbias}, AMAX = {amax};
   static constexpr bool FINDS_AMAX = {finds_amax}, HOLDS_AMAX = {holds_amax};
   static constexpr bool FROM_END = {only_reduces}, PREFETCH = {prefetch};
-  static constexpr int T_AHEAD = {ahead};
   static constexpr int THREADS = {threads}, DEPTH = {depth}, BATCH = {batch}, WARP_LINES = {lines};
   static constexpr int BAND = {band}, {sizes};
 }};"
