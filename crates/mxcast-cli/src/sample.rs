@@ -94,7 +94,7 @@ impl Sample {
         let workspace = arena.optional(DType::F32, self.dbias.then_some(&workspace))?;
         let dbias = sums.zip(workspace).map(|(sums, workspace)| DBias::new(sums, workspace));
         let tracked = arena.optional(DType::F32, self.track_amax.then_some(&members))?;
-        let norm = self.norm.map(|config| arena.norm(config)).transpose()?;
+        let norm = self.norm.map(|config| arena.norm(config, &input.x)).transpose()?;
         let factors_grad =
             arena.optional(DType::F32, (self.row_factors == Some(true)).then_some(ROWS))?;
 
@@ -175,12 +175,16 @@ impl Arena {
         shape.map(|shape| self.tensor(dtype, shape)).transpose()
     }
 
-    fn norm(&mut self, config: NormConfig) -> Result<Norm<'static>> {
-        let NormConfig { kind, weight_dtype, bias, zero_centered, measures: _ } = config;
+    fn norm<'a>(&mut self, config: NormConfig, x: &Tensor<'a>) -> Result<Norm<'a>> {
+        let NormConfig { kind, weight_dtype, bias, zero_centered, measures: _, residual } = config;
         let weight = self.tensor(weight_dtype.dtype(), COLUMNS)?;
         let mut norm = Norm::new(kind, weight, self.tensor(DType::F32, ROWS)?);
         norm.mean = self.optional(DType::F32, (kind == NormKind::Layer).then_some(ROWS))?;
         (norm.bias, norm.zero_centered) = (bias.then_some(weight), zero_centered);
+        if residual {
+            norm.residual = Some(self.tensor(x.dtype(), x.shape())?);
+            norm.residual_out = norm.residual;
+        }
         Ok(norm)
     }
 

@@ -113,7 +113,7 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * (2 + 2) + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
         // A product has seven tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
-        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 19)),
+        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 20)),
         (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 8),
         // Blackwell and later also get the portable code, and the trial that chooses.
         ("--arch all".into(), 5 * 135 + 6 * (2 * 135 + 1)),
@@ -130,7 +130,7 @@ fn warmup_takes_each_option_by_itself() {
     let options = "grouped dbias track_amax block_2d scale_rounding row_scaled four_over_six \
                    hadamard stochastic ue5m3 unquantized linear quantized_x group_align \
                    transpose search importance row_factors rms_norm layer_norm requantize \
-                   rms_norm,zero_centered";
+                   rms_norm,zero_centered,residual";
     for option in options.split(' ') {
         let arguments = format!("warmup --dry-run --arch 90 --with {option}");
         let text = expect(Command::new(MXCAST).args(arguments.split(' ')), 0, &[]);

@@ -28,6 +28,8 @@ pub struct NormConfig {
     /// Whether the pass writes the statistics, and the sum with the residual. Otherwise an earlier
     /// job has, and this one reads them.
     pub measures: bool,
+    /// Whether it has a [`Residual`].
+    pub residual: bool,
 }
 
 /// Normalises each row `s`, into `((s - mean) * rstd) * weight + bias`.

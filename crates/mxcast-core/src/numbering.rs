@@ -125,8 +125,10 @@ numbered!(TransformConfig {
 });
 
 numbered!(NormConfig {
-    Self { kind, weight_dtype, bias, zero_centered, measures } =>
-        [kind: NormKind, weight_dtype: Float, bias: bool, zero_centered: bool, measures: bool],
+    Self { kind, weight_dtype, bias, zero_centered, measures, residual } => [
+        kind: NormKind, weight_dtype: Float, bias: bool, zero_centered: bool, measures: bool,
+        residual: bool
+    ],
 });
 
 numbered!(Totals {

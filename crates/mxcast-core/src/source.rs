@@ -108,7 +108,7 @@ impl Source {
         match &mut self.transform {
             Some(Transform::Factors { gradient, .. }) => *gradient = None,
             Some(Transform::Norm(norm)) => {
-                norm.config = NormConfig { measures: false, ..norm.config };
+                norm.config = NormConfig { measures: false, residual: false, ..norm.config };
                 if let Some(Residual { sum, .. }) = norm.residual.take() {
                     self.input = Matrix { data: sum, stride: self.extent.cols };
                 }

@@ -42,6 +42,11 @@ INLINE float from_bits(u32 value) { return __uint_as_float(value); }
 INLINE u32 div_up(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
 INLINE u32 round_up(u32 value, u32 multiple) { return div_up(value, multiple) * multiple; }
 
+// Tells the compiler what the host guarantees.
+INLINE void assume(bool fact) {
+  if (!fact) __builtin_unreachable();
+}
+
 // 2^exponent, for exponents from -126 to 127.
 INLINE float power_of_two(int exponent) { return from_bits(u32(exponent + 127) << 23); }
 
@@ -62,6 +67,15 @@ INLINE float max_of_warp(float value) {
 }
 
 INLINE u32 sum_of_warp(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
+
+// The sum over this lane and those below it.
+INLINE u32 running_sum(u32 value) {
+  UNROLL for (int step = 1; step < WARP; step *= 2) {
+    u32 below = __shfl_up_sync(ALL_LANES, value, step);
+    if (lane() >= step) value += below;
+  }
+  return value;
+}
 
 // Whether a noop flag, which may be null, says to write nothing.
 INLINE bool is_skipped(const float* noop) { return noop && *noop == 1.0f; }

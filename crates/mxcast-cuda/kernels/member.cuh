@@ -16,6 +16,8 @@ struct Integers {
     return wide ? static_cast<i64*>(data)[i] : static_cast<int*>(data)[i];
   }
 
+  INLINE u32 low_word(u32 i) const { return static_cast<u32*>(data)[i << wide]; }
+
   INLINE void set(u64 i, i64 value) const {
     if (wide) static_cast<i64*>(data)[i] = value;
     else static_cast<int*>(data)[i] = int(value);
@@ -49,7 +51,7 @@ struct Extent {
 struct Member {
   u32 index, rows, cols;
   u64 first_row, first_padded_row, first_element;
-  u32 first_scale_tile[2];  // of each direction; only `find` counts them
+  u32 first_scale_tile[2];  // of each direction; only `MemberSearch` counts them
 
   // The only member.
   static INLINE Member lone(const Extent& extent) { return {0, extent.rows, extent.cols, 0, 0, 0}; }
@@ -71,53 +73,6 @@ struct Member {
     return div_up(lines(direction), GRANULE) * div_up(length(direction), 4 * block);
   }
 
-  // Becomes the member that holds unit `target`, where each has `units_of(member)` and its sizes
-  // can be any, and leaves in `target` the unit's number within it. False if no member that fits
-  // holds it. Every lane must call this. Sums can wrap, so it is their results that are checked.
-  template <bool COLS_CAN_VARY, class Units>
-  INLINE bool find(const Extent& extent, u32 block, u32& target, Units units_of) {
-    u32 rows_before = 0, bands_before = 0, tiles_before[2] = {}, owner = WARP, first = 0;
-    u64 elements_before = 0;
-    ROLLED for (; owner == WARP; first += WARP) {
-      if (first >= extent.count) return false;
-      Member mine = {first + lane(), 0, extent.cols};
-      if (mine.index < extent.count) {
-        mine.rows = extent.rows_of(mine.index);
-        if (COLS_CAN_VARY) mine.cols = extent.cols_of(mine.index);
-      }
-      u32 units = units_of(mine), passed = sum_of_warp(units);
-      if (target < passed) {
-        u32 end = units;
-        UNROLL for (int step = 1; step < WARP; step *= 2) {
-          u32 below = __shfl_up_sync(ALL_LANES, end, step);
-          if (lane() >= step) end += below;
-        }
-        owner = __ffs(__ballot_sync(ALL_LANES, target < end)) - 1;
-        passed = __shfl_sync(ALL_LANES, end - units, owner);
-        index = first + owner, rows = __shfl_sync(ALL_LANES, mine.rows, owner);
-        cols = COLS_CAN_VARY ? __shfl_sync(ALL_LANES, mine.cols, owner) : extent.cols;
-      }
-      target -= passed;
-      if (lane() >= owner) continue;
-      rows_before += mine.rows, bands_before += div_up(mine.rows, GRANULE);
-      elements_before += u64(mine.rows) * mine.cols;
-      UNROLL for (int i = 0; i < 2; ++i) tiles_before[i] += mine.scale_tiles(Direction(i), block);
-    }
-    first_row = sum_of_warp(rows_before);
-    first_padded_row = u64(sum_of_warp(bands_before)) * GRANULE;
-    UNROLL for (int i = 0; i < 2; ++i) first_scale_tile[i] = sum_of_warp(tiles_before[i]);
-    if (target >= units_of(*this)) return false;
-    if (COLS_CAN_VARY && extent.col_sizes.data) {
-      first_element = elements_before;
-      UNROLL for (int mask = 1; mask < WARP; mask *= 2) first_element +=
-          exchange(first_element, mask);
-      return first_element <= extent.capacity &&
-             u64(rows) * cols <= extent.capacity - first_element;
-    }
-    first_element = first_row * cols;
-    return first_row + rows <= extent.rows && first_padded_row + rows <= extent.padded_rows;
-  }
-
   // Becomes member `number` of a group whose members all have one shape.
   INLINE void take_uniform(const Extent& extent, u32 number) {
     index = number;
@@ -126,6 +81,94 @@ struct Member {
     first_element = first_row * extent.cols;
   }
 };
+
+// A warp's search for the member that holds unit `target`, where each has `units_of(member)` and
+// its sizes can be any. Wrong sizes give sums that mean nothing, so it is the result that is
+// checked.
+template <bool COLS_CAN_VARY, class Units> struct MemberSearch {
+  const Extent& extent;
+  u32 block;  // of the scales
+  Units units_of;
+  u32 target;  // counted from the start of member `first`
+  u32 first = 0;
+
+  // What the members before that add up to. Each lane has a part.
+  struct Sums {
+    u32 rows, bands, scale_tiles[2];
+    u64 elements;
+
+    INLINE void operator+=(const Sums& other) {
+      rows += other.rows, bands += other.bands, elements += other.elements;
+      UNROLL for (int i = 0; i < 2; ++i) scale_tiles[i] += other.scale_tiles[i];
+    }
+  } before = {};
+
+  // False if no member that fits holds it.
+  INLINE bool find(Member& member) {
+    if (extent.count > WARP) {
+      ROLLED while (!advance<8>()) {
+        if (first >= extent.count) return false;
+      }
+    }
+    if (!advance<1>() || first >= extent.count) return false;
+    member = {first, extent.rows_of(first), COLS_CAN_VARY ? extent.cols_of(first) : extent.cols};
+    member.first_row = sum_of_warp(before.rows);
+    member.first_padded_row = u64(sum_of_warp(before.bands)) * GRANULE;
+    UNROLL for (int i = 0; i < 2; ++i) member.first_scale_tile[i] =
+        sum_of_warp(before.scale_tiles[i]);
+    if (target >= units_of(member)) return false;
+    if (COLS_CAN_VARY && extent.col_sizes.data) {
+      u64 start = before.elements;
+      UNROLL for (int mask = 1; mask < WARP; mask *= 2) start += exchange(start, mask);
+      member.first_element = start;
+      return start <= extent.capacity && u64(member.rows) * member.cols <= extent.capacity - start;
+    }
+    member.first_element = member.first_row * member.cols;
+    return member.first_row + member.rows <= extent.rows &&
+           member.first_padded_row + member.rows <= extent.padded_rows;
+  }
+
+ private:
+  // Gives each lane a stretch of members. Moves on to the stretch that holds the target or, if it
+  // returns false, past them all.
+  template <u32 STRETCH> INLINE bool advance() {
+    Sums own = {};
+    u32 units = 0;
+    UNROLL for (u32 k = 0; k < STRETCH; ++k) {
+      // Past the end, the last member repeats.
+      Member one = {min(first + lane() * STRETCH + k, extent.count - 1), extent.rows, extent.cols};
+      auto size = [&](const Integers& sizes, u32 mask) {
+        return sizes.low_word(one.index) & ~mask;
+      };
+      if (!COLS_CAN_VARY || extent.row_sizes.data)
+        one.rows = size(extent.row_sizes, extent.row_mask);
+      if (COLS_CAN_VARY && extent.col_sizes.data)
+        one.cols = size(extent.col_sizes, extent.col_mask);
+      units += units_of(one);
+      own += {one.rows,
+              div_up(one.rows, GRANULE),
+              {one.scale_tiles(Direction::Rowwise, block),
+               one.scale_tiles(Direction::Columnwise, block)},
+              u64(one.rows) * one.cols};
+    }
+    u32 owner = __ffs(__ballot_sync(ALL_LANES, target < running_sum(units))) - 1;
+    owner = min(owner, u32(WARP));
+    if (lane() < owner) before += own;
+    target -= sum_of_warp(lane() < owner ? units : 0);
+    first += owner * STRETCH;
+    return owner < WARP;
+  }
+};
+
+// Finds that member, and leaves in `target` the unit's number within it. Every lane must call this.
+template <bool COLS_CAN_VARY, class Units>
+INLINE bool find_member(const Extent& extent, u32 block, Units units_of, u32& target,
+                        Member& member) {
+  MemberSearch<COLS_CAN_VARY, Units> search{extent, block, units_of, target};
+  bool found = search.find(member);
+  target = search.target;
+  return found;
+}
 
 // Tiles cover each member's padding too. They are numbered member by member, and then column by
 // column within bands that are BAND tiles tall.
@@ -147,7 +190,7 @@ template <u32 ROWS, u32 COLS, u32 BAND = 1> struct Tile {
       return COLS_CAN_VARY ? div_up(of.cols, COLS) : extent.tiles_across;
     };
     auto tiles = [&](const Member& of) { return div_up(of.rows, ROWS) * across(of); };
-    if (!member.template find<COLS_CAN_VARY>(extent, block, number, tiles)) return false;
+    if (!find_member<COLS_CAN_VARY>(extent, block, tiles, number, member)) return false;
     row = number / across(member) * ROWS, col = number % across(member) * COLS;
     return true;
   }

@@ -185,6 +185,7 @@ template <class C> struct TileWalk {
 // For everything else: columns, 2D blocks, column sums and groups.
 template <class C, class Epilogue> INLINE void walk_tiles(const PassArguments& arguments) {
   constexpr int PARTS = Source<C>::PARTS;
+  assume(bool(arguments.extent.ragged) == C::RAGGED);
   typename TileWalk<C>::Tile tile;
   const Source<C> source{arguments.source, arguments.extent, tile.member};
   const TileWalk<C> walk{tile, source};

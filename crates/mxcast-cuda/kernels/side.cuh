@@ -57,11 +57,15 @@ struct Scales {
         u32 kept = (line % 128 + 31 - i % 32) / 32 * 4;
         store(band + 16 * u64(i) + kept, zeros, 16 - kept);
       }
+    } else if (stride == padded_blocks) {
+      u64 bytes = u64(padded_lines - line) * stride;
+      ROLLED for (u64 i = 16 * thread; i < bytes; i += 16 * threads) {
+        store(&at(order, line, 0) + i, zeros, bytes - i < 16 ? int(bytes - i) : 16);
+      }
     } else {
-      u32 pieces = div_up(padded_blocks, 16);
-      ROLLED for (u32 i = thread; i < (padded_lines - line) * pieces; i += threads) {
-        u32 block = i % pieces * 16;
-        store(&at(order, line + i / pieces, block), zeros, min(padded_blocks - block, 16u));
+      ROLLED for (; line < padded_lines; ++line) {
+        ROLLED for (u32 block = thread; block < padded_blocks; block += threads)
+            at(order, line, block) = 0;
       }
     }
   }

@@ -28,7 +28,7 @@ struct RowTerms {
 struct NoTransform {
   using Weight = F32;
   static constexpr bool FACTORS = false, GRADIENT = false, DECODES = false;
-  static constexpr bool NORM = false, MEASURES = false, BIAS = false;
+  static constexpr bool NORM = false, MEASURES = false, RESIDUAL = false, BIAS = false;
 
   static INLINE RowTerms terms(const TransformArguments&, u64 row, u32 col) { return {}; }
 };
@@ -42,10 +42,11 @@ template <bool WITH_GRADIENT> struct Factors : NoTransform {
 };
 
 // One that MEASURES finds its terms itself, and only a walk of whole rows can run it.
-template <bool IS_LAYER, class W, bool HAS_BIAS, bool ZERO_CENTERED, bool FINDS_TERMS>
+template <bool IS_LAYER, class W, bool HAS_BIAS, bool ZERO_CENTERED, bool FINDS_TERMS, bool ADDS>
 struct Norm : NoTransform {
   using Weight = W;
   static constexpr bool NORM = true, LAYER = IS_LAYER, BIAS = HAS_BIAS, MEASURES = FINDS_TERMS;
+  static constexpr bool RESIDUAL = ADDS;
 
   static INLINE RowTerms terms(const TransformArguments& arguments, u64 row, u32) {
     if constexpr (MEASURES) return {};

@@ -29,10 +29,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
   float amax;
 
   INLINE void run() {
-    if constexpr (HELD) {
-      UNROLL for (int k = 0; k < PIECES; ++k) pieces[k].inputs =
-          source.template fetch<HELD>(tile(k), 0);
-    }
+    if constexpr (HELD) each([&](u32 k) INLINED { fetch(k); });
     Member member = source.member;
     u32 line = row;
     if (!locate(member, line)) {
@@ -85,7 +82,6 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
   INLINE const TransformArguments& transform() const { return source.arguments.transform; }
   INLINE float* row_amaxes() const { return const_cast<float*>(arguments.epilogue.rowwise.amax); }
   INLINE bool leads() const { return team.rank == 0 && row < source.member.rows; }
-  INLINE bool has_residual() const { return Transform::MEASURES && transform().sum; }
   INLINE Piece& piece(u32 k) { return pieces[HELD ? k : 0]; }
 
   INLINE bool exists(u32 k) const { return team.position(k) < source.width(); }
@@ -116,9 +112,9 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     const Extent& extent = arguments.extent;
     if constexpr (!C::GROUPED) return true;
     if (row >= member.rows) return false;
-    if (extent.row_sizes.data) {
+    if (C::RAGGED || extent.row_sizes.data) {
       auto rows = [](const Member& of) { return of.rows; };
-      return member.template find<false>(extent, Epilogue::BLOCK, line, rows);
+      return find_member<false>(extent, Epilogue::BLOCK, rows, line, member);
     }
     member = Member::lone(extent);
     member.take_uniform(extent, row / extent.rows);
@@ -128,31 +124,35 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 
   INLINE void fetch_affine(u32 k) { piece(k).affine = source.template fetch_affine<HELD>(tile(k)); }
 
+  // A residual takes the place of a gate.
+  INLINE void fetch(u32 k) {
+    auto& inputs = piece(k).inputs = source.template fetch<HELD>(tile(k), 0);
+    if (Transform::RESIDUAL)
+      source.template fetch<HELD>(inputs.g.word, transform().second, 0, tile(k), 0);
+  }
+
   // For a row that is not held. A residual has been added by now.
   INLINE void fetch_again(u32 k) {
-    auto& inputs = piece(k).inputs;
-    if (!has_residual()) inputs = source.template fetch<HELD>(tile(k), 0);
-    else
-      source.template fetch<HELD>(inputs.x.word, {transform().sum, source.width()}, 0, tile(k), 0);
+    if (!Transform::RESIDUAL) return fetch(k);
+    Matrix sum = {transform().sum, source.width()};
+    source.template fetch<HELD>(piece(k).inputs.x.word, sum, 0, tile(k), 0);
   }
 
   INLINE void add_residual(u32 k) {
-    Run<Input>&x = piece(k).inputs.x, residual;
-    source.template fetch<HELD>(residual.word, transform().second, 0, tile(k), 0);
+    auto &x = piece(k).inputs.x, &residual = piece(k).inputs.g;
     UNROLL for (int i = 0; i < x.WORDS; ++i) x.word[i] = Input::add(x.word[i], residual.word[i]);
-  }
-
-  INLINE void store_sum(u32 k) {
+    // The sum may replace a residual that a repeated run reads too.
+    __syncwarp();
     if (!exists(k) || !tile(k).has(0)) return;
     u8* to = transform().sum + (u64(row) * source.width() + position(k)) * Input::BYTES;
-    if constexpr (HELD) store_aligned(to, piece(k).inputs.x.word);
-    else store(to, piece(k).inputs.x.word, min(tile(k).values_left, u32(RUN)) * Input::BYTES);
+    if constexpr (HELD) store_aligned(to, x.word);
+    else store(to, x.word, min(tile(k).values_left, u32(RUN)) * Input::BYTES);
   }
 
   // The mean of each value's `term(sum so far, value)`, over the row.
   template <class Prepare, class Term> INLINE float mean_of(Prepare prepare, Term term) {
     each([&](u32 k) INLINED {
-      if constexpr (!HELD) prepare(k);
+      prepare(k);
       float sums[2] = {};
       UNROLL for (int i = 0; i < RUN; ++i) {
         if (i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
@@ -164,17 +164,10 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 
   // Adds the residual, and finds the row's statistics. A variance is taken about the mean.
   INLINE void measure() {
-    if constexpr (HELD) {
-      if (has_residual()) {
-        UNROLL for (int k = 0; k < PIECES; ++k) add_residual(k);
-        __syncwarp();
-        UNROLL for (int k = 0; k < PIECES; ++k) store_sum(k);
-      }
-      fetch_affine(0);
-    }
+    if constexpr (HELD) fetch_affine(0);
     auto fetch_first = [&](u32 k) INLINED {
-      piece(k).inputs = source.template fetch<HELD>(tile(k), 0);
-      if (has_residual()) add_residual(k), store_sum(k);
+      if constexpr (!HELD) fetch(k);
+      if constexpr (Transform::RESIDUAL) add_residual(k);
     };
     auto add_square = [&](float sum, float x) { return fmaf(x - terms.mean, x - terms.mean, sum); };
     float variance;
@@ -182,7 +175,11 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       terms.mean = mean_of(fetch_first, [](float sum, float x) { return sum + x; });
       if (leads()) transform().mean[row] = terms.mean;
       team.sync();
-      variance = mean_of([&](u32 k) INLINED { fetch_again(k); }, add_square);
+      variance = mean_of(
+          [&](u32 k) INLINED {
+            if constexpr (!HELD) fetch_again(k);
+          },
+          add_square);
     } else {
       variance = mean_of(fetch_first, add_square);
     }
@@ -209,7 +206,8 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArguments& arguments) {
   using Transform = typename C::Transform;
   const Extent& extent = arguments.extent;
-  const bool stacked = C::GROUPED && !extent.row_sizes.data;
+  assume(bool(extent.ragged) == C::RAGGED), assume(!extent.col_sizes.data);
+  const bool stacked = C::GROUPED && !C::RAGGED && !extent.row_sizes.data;
   const Member whole = {0, stacked ? extent.count * extent.rows : extent.rows, extent.cols};
   const Source<C> source{arguments.source, extent, whole};
   const u32 size = u32(arguments.raster.width);
@@ -217,16 +215,19 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   if (size <= WARP) place = arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x);
   const Team<C> team{size, place.col, arguments.span};
 
-  // A norm loads its weight and its residual late, to save registers.
-  const TransformArguments& transform = arguments.source.transform;
-  if (Transform::NORM && threadIdx.x == 0 && arguments.source.aligned && place.row < whole.rows) {
-    if (blockIdx.x == 0) ptx::prefetch(transform.weight, extent.cols * Transform::Weight::BYTES);
+  // Only the first blocks can start while the kernel before this one drains.
+  constexpr u32 EARLY_BLOCKS = 256;
+  if (blockIdx.x < EARLY_BLOCKS && threadIdx.x == 0 && arguments.source.aligned &&
+      place.row < whole.rows) {
     auto prefetch = [&](const Matrix& matrix) {
-      ptx::prefetch(matrix.data + place.row * matrix.stride * C::Input::BYTES,
-                    extent.cols * C::Input::BYTES);
+      constexpr u32 BYTES = Source<C>::INPUT_BYTES;
+      ptx::prefetch(matrix.data + place.row * matrix.stride * BYTES, extent.cols * BYTES);
     };
-    if (C::PREFETCH) prefetch(arguments.source.input);
-    if (Transform::MEASURES && transform.sum) prefetch(transform.second);
+    const TransformArguments& transform = arguments.source.transform;
+    prefetch(arguments.source.input);
+    if (Transform::RESIDUAL) prefetch(transform.second);
+    if (Transform::NORM && blockIdx.x == 0)
+      ptx::prefetch(transform.weight, extent.cols * Transform::Weight::BYTES);
   }
   if (!begin_pass<Epilogue>(arguments)) return;
 

@@ -66,6 +66,7 @@ fn stages() -> Vec<KernelConfig> {
         bias: true,
         zero_centered: true,
         measures: true,
+        residual: true,
     });
     let per_row = Scheme { row_scaled: true, ..scheme(Format::Nvfp4) };
     let passes = [

@@ -122,13 +122,15 @@ mod tests {
     fn passes() -> impl Iterator<Item = PassConfig> {
         let mut transforms = every(|c| {
             let (kind, weight_dtype) = (c.of(NormKind::ALL), c.of(Float::ALL));
-            let [bias, zero_centered, measures] = [c.flag(), c.flag(), c.flag()];
+            let [bias, zero_centered, measures, residual] =
+                [c.flag(), c.flag(), c.flag(), c.flag()];
             Some(TransformConfig::Norm(NormConfig {
                 kind,
                 weight_dtype,
                 bias,
                 zero_centered,
                 measures,
+                residual,
             }))
         });
         transforms.extend([false, true].map(|gradient| TransformConfig::Factors { gradient }));

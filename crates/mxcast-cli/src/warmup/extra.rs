@@ -30,6 +30,7 @@ pub enum Extra {
     RowFactors,
     RmsNorm,
     LayerNorm,
+    Residual,
     NormBias,
     ZeroCentered,
     WeightDtype,
@@ -50,8 +51,14 @@ impl Extra {
         };
         let new_norm = |kind| {
             let (weight_dtype, measures) = (sample.dtype, true);
-            let norm =
-                NormConfig { kind, weight_dtype, bias: false, zero_centered: false, measures };
+            let norm = NormConfig {
+                kind,
+                weight_dtype,
+                bias: false,
+                zero_centered: false,
+                measures,
+                residual: false,
+            };
             sample.norm.map_or(vec![Sample { norm: Some(norm), ..sample }], |_| Vec::new())
         };
         let with_norm = |change: &dyn Fn(NormConfig) -> NormConfig| {
@@ -91,6 +98,7 @@ impl Extra {
             }
             Self::RmsNorm => new_norm(NormKind::Rms),
             Self::LayerNorm => new_norm(NormKind::Layer),
+            Self::Residual => with_norm(&|norm| NormConfig { residual: true, ..norm }),
             Self::NormBias => with_norm(&|norm| NormConfig { bias: true, ..norm }),
             Self::ZeroCentered => with_norm(&|norm| NormConfig { zero_centered: true, ..norm }),
             Self::WeightDtype => (Float::ALL.iter().filter(|&&dtype| dtype != sample.dtype))

@@ -182,7 +182,7 @@ impl Source {
 
 fn describe_norm(norm: &mut Norm, dtype: Float, [rows, cols]: [usize; 2], d: &mut Description) {
     let Norm { config, weight, bias, rstd, mean, eps: _, residual } = norm;
-    let NormConfig { kind, weight_dtype, bias: _, zero_centered, measures } = *config;
+    let NormConfig { kind, weight_dtype, bias: _, zero_centered, measures, residual: _ } = *config;
     d.choice("norm", Some(kind.name()));
     d.choice("weight_dtype", (weight_dtype != dtype).then_some(weight_dtype.name()));
     d.flag("zero_centered", zero_centered);

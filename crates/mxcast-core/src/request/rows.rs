@@ -91,6 +91,7 @@ impl<'a> Norm<'a> {
                 bias: self.bias.is_some(),
                 zero_centered: self.zero_centered,
                 measures: true,
+                residual: self.residual.is_some(),
             },
             weight: weight.data,
             bias,

@@ -106,10 +106,11 @@ const fn wgmma(
 }
 
 #[rustfmt::skip]
-pub(super) const WGMMA: [WgmmaTile; 11] = [
+pub(super) const WGMMA: [WgmmaTile; 12] = [
     //    tokens  warpgroups  row bytes  batch  resident blocks
     wgmma(    16,          1,       128,     4,  3),
     wgmma(    16,          2,       128,     2,  2),
+    wgmma(    16,          4,       128,     2,  1),
     wgmma(    32,          1,       128,     2,  3),
     wgmma(    32,          2,       128,     2,  2),
     wgmma(    32,          4,       128,     2,  1),
@@ -126,6 +127,16 @@ pub(super) const MOST_SPLITS: u32 = 3;
 
 /// The index into [`WGMMA`], and the blocks of a cluster, that are estimated to be the fastest.
 pub(super) fn choose_wgmma(problem: &Problem) -> (usize, u32) {
+    // The tallest tile of few tokens wins once it nearly fills several waves, which the fit does not see.
+    const TALL: usize = 2;
+    let WgmmaTile { tokens, .. } = WGMMA[TALL];
+    if problem.experts.is_none() && problem.tokens <= tokens as usize {
+        let (tiles, wave) =
+            (problem.likely_tiles(WGMMA[TALL].rows(), tokens), problem.multiprocessors);
+        if tiles > wave && 5 * tiles >= 4 * tiles.next_multiple_of(wave.max(1)) {
+            return (TALL, 1);
+        }
+    }
     // A cluster has one tile, and the host cannot number those of experts.
     let most_splits = if problem.experts.is_some() { 1 } else { MOST_SPLITS };
     let choices =

@@ -3,7 +3,7 @@
 use mxcast_core::config::{EpilogueConfig, PassConfig, TransformConfig};
 use mxcast_core::groups::Extent;
 use mxcast_core::job::chunk_rows;
-use mxcast_core::{Activation, Direction, Float};
+use mxcast_core::{Activation, Direction, Float, NormKind};
 
 use crate::kernel::walk::Walk;
 
@@ -110,6 +110,10 @@ impl PassShape {
         };
         let wide =
             config.dtype == Float::F32 || config.epilogue == EpilogueConfig::Values(Float::F32);
+        let (residual, layer) = match config.transform {
+            Some(TransformConfig::Norm(norm)) => (norm.residual, norm.kind == NormKind::Layer),
+            _ => (false, false),
+        };
         let (sums, grouped) = (config.dbias, config.grouped);
         let gated = config.activation.is_some_and(Activation::is_gated);
         let rows = |threads, step| Walk::Rows { threads, step };
@@ -130,10 +134,11 @@ impl PassShape {
             (Row, Fused(1))                           => (rows(256, 1),    2, 2,  48),
             (Row, Fused(_))                           => (rows(256, 1),    1, 1,  64),
 
-            (Matrix, _)                               => (rows(256, 1),    1, 2, 128),
+            (Matrix, _)                               => (rows(128, 1),    1, 4, 128),
             (WholeRow, Search | Fused(3))             => (whole_rows(512), 2, 1, 128),
             (WholeRow, Fused(2))                      => (whole_rows(512), 2, 1,  64),
-            (WholeRow, _) if fp8                      => (whole_rows(512), 2, 1,  64),
+            (WholeRow, _) if residual                 => (whole_rows(512), 2, 1,  64),
+            (WholeRow, _) if fp8 && !layer            => (whole_rows(512), 2, 1,  64),
             (WholeRow, _)                             => (whole_rows(256), 4, 1,  80),
 
             (Column, Plain) if sums                   => (chunk(128),      4, 4,  80),

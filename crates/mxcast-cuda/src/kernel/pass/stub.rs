@@ -113,9 +113,11 @@ fn transform(config: Option<TransformConfig>) -> String {
         Some(TransformConfig::Factors { gradient }) => format!("Factors<{gradient}>"),
         Some(TransformConfig::Decode(format)) => format!("Decoded<{:?}>", format.element_dtype()),
         Some(TransformConfig::Norm(config)) => {
-            let NormConfig { kind, weight_dtype, bias, zero_centered, measures } = config;
+            let NormConfig { kind, weight_dtype, bias, zero_centered, measures, residual } = config;
             let layer = kind == NormKind::Layer;
-            format!("Norm<{layer}, {weight_dtype:?}, {bias}, {zero_centered}, {measures}>")
+            format!(
+                "Norm<{layer}, {weight_dtype:?}, {bias}, {zero_centered}, {measures}, {residual}>"
+            )
         }
     }
 }
