@@ -144,9 +144,12 @@ INLINE void decode_tiles(const DecodeArguments& arguments, const Transform&... h
   ptx::wait_for_predecessor();
   Tile<C::TILE_ROWS, C::TILE_COLS> tile;
   const Extent& extent = arguments.extent;
-  if (C::RAGGED ? !tile.template locate_ragged<true>(extent, blockIdx.x, C::BLOCK)
-                : !tile.template locate<C::GROUPED>(extent, blockIdx.x))
-    return;
+  bool found;
+  if constexpr (!C::RAGGED) found = tile.template locate<C::GROUPED>(extent, blockIdx.x);
+  else if (extent.col_sizes.data)
+    found = tile.template locate_ragged<true>(extent, blockIdx.x, C::BLOCK);
+  else found = tile.template locate_ragged<false>(extent, blockIdx.x, C::BLOCK);
+  if (!found) return;
   u32 row = tile.row + threadIdx.x / ACROSS * C::DEPTH;
   u32 col = tile.col + threadIdx.x % ACROSS * WIDTH;
   if (row >= tile.member.rows || col >= tile.member.cols) return;

@@ -93,24 +93,23 @@ template <bool COLS_CAN_VARY, class Units> struct MemberSearch {
   u32 first = 0;
 
   // What the members before that add up to. Each lane has a part.
-  struct Sums {
+  struct {
     u32 rows, bands, scale_tiles[2];
     u64 elements;
-
-    INLINE void operator+=(const Sums& other) {
-      rows += other.rows, bands += other.bands, elements += other.elements;
-      UNROLL for (int i = 0; i < 2; ++i) scale_tiles[i] += other.scale_tiles[i];
-    }
   } before = {};
 
   // False if no member that fits holds it.
   INLINE bool find(Member& member) {
-    if (extent.count > WARP) {
-      ROLLED while (!advance<8>()) {
-        if (first >= extent.count) return false;
-      }
+    ROLLED while (extent.count > WARP && !skip_warpfuls()) {
+      if (first >= extent.count) return false;
     }
-    if (!advance<1>() || first >= extent.count) return false;
+    const Member mine = of_lane(first);
+    const u32 units = units_of(mine);
+    const u32 owner = __ffs(__ballot_sync(ALL_LANES, target < running_sum(units))) - 1;
+    if (owner >= WARP || first + owner >= extent.count) return false;
+    if (lane() < owner) pass(mine);
+    target -= sum_of_warp(lane() < owner ? units : 0), first += owner;
+
     member = {first, extent.rows_of(first), COLS_CAN_VARY ? extent.cols_of(first) : extent.cols};
     member.first_row = sum_of_warp(before.rows);
     member.first_padded_row = u64(sum_of_warp(before.bands)) * GRANULE;
@@ -129,34 +128,34 @@ template <bool COLS_CAN_VARY, class Units> struct MemberSearch {
   }
 
  private:
-  // Gives each lane a stretch of members. Moves on to the stretch that holds the target or, if it
-  // returns false, past them all.
-  template <u32 STRETCH> INLINE bool advance() {
-    Sums own = {};
-    u32 units = 0;
-    UNROLL for (u32 k = 0; k < STRETCH; ++k) {
-      // Past the end, the last member repeats.
-      Member one = {min(first + lane() * STRETCH + k, extent.count - 1), extent.rows, extent.cols};
-      auto size = [&](const Integers& sizes, u32 mask) {
-        return sizes.low_word(one.index) & ~mask;
-      };
-      if (!COLS_CAN_VARY || extent.row_sizes.data)
-        one.rows = size(extent.row_sizes, extent.row_mask);
-      if (COLS_CAN_VARY && extent.col_sizes.data)
-        one.cols = size(extent.col_sizes, extent.col_mask);
-      units += units_of(one);
-      own += {one.rows,
-              div_up(one.rows, GRANULE),
-              {one.scale_tiles(Direction::Rowwise, block),
-               one.scale_tiles(Direction::Columnwise, block)},
-              u64(one.rows) * one.cols};
+  // The sizes of this lane's member, counted from `start`. Past the end, the last one repeats.
+  INLINE Member of_lane(u32 start) const {
+    Member one = {min(start + lane(), extent.count - 1), extent.rows, extent.cols};
+    if (!COLS_CAN_VARY || extent.row_sizes.data)
+      one.rows = extent.row_sizes.low_word(one.index) & ~extent.row_mask;
+    if (COLS_CAN_VARY && extent.col_sizes.data)
+      one.cols = extent.col_sizes.low_word(one.index) & ~extent.col_mask;
+    return one;
+  }
+
+  INLINE void pass(const Member& one) {
+    before.rows += one.rows, before.bands += div_up(one.rows, GRANULE);
+    before.elements += u64(one.rows) * one.cols;
+    UNROLL for (int i = 0; i < 2; ++i) before.scale_tiles[i] +=
+        one.scale_tiles(Direction(i), block);
+  }
+
+  // Moves on by up to eight times 32 members, whose sizes load together. True if it stopped at the
+  // 32 that hold the target.
+  INLINE bool skip_warpfuls() {
+    Member ahead[8];
+    UNROLL for (int k = 0; k < 8; ++k) ahead[k] = of_lane(first + k * WARP);
+    UNROLL for (const Member& one : ahead) {
+      u32 units = sum_of_warp(units_of(one));
+      if (target < units) return true;
+      pass(one), target -= units, first += WARP;
     }
-    u32 owner = __ffs(__ballot_sync(ALL_LANES, target < running_sum(units))) - 1;
-    owner = min(owner, u32(WARP));
-    if (lane() < owner) before += own;
-    target -= sum_of_warp(lane() < owner ? units : 0);
-    first += owner * STRETCH;
-    return owner < WARP;
+    return false;
   }
 };
 

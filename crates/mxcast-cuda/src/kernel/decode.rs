@@ -34,6 +34,10 @@ impl DecodeShape {
                 },
                 2,
             ),
+            // Low tiles are the fuller in members of any size.
+            direction if config.ragged && !config.packing().transposes(direction) => {
+                (Walk::Tiles { rows: 32, cols: 512 }, 8)
+            }
             Direction::Rowwise if !config.format.packs_pairs() => {
                 (Walk::Tiles { rows: 64, cols: 128 }, 4)
             }

@@ -66,12 +66,12 @@ impl Grid {
     }
 
     /// The same for a job that takes ragged members of several widths. Nothing but the room for
-    /// their `scales` bounds their tiles, which divide a square of 128.
+    /// their `scales` bounds their tiles, which are at least 128 wide and at most that tall.
     pub fn of_scaled_tiles(whole: &groups::Extent, rows: u32, cols: u32, scales: &Scales) -> Self {
         let mut grid = Self::of_tiles(whole, rows, cols, 0);
         if whole.cols_vary() && whole.is_ragged() {
             let squares = scales.len / (TILE_LINES * TILE_BLOCKS);
-            grid.blocks = squares * (GRANULE * GRANULE / (rows * cols) as usize);
+            grid.blocks = squares * (GRANULE / rows as usize);
         }
         grid
     }

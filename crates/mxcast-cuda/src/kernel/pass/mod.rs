@@ -17,20 +17,16 @@ use super::walk::{Grid, Walk};
 use crate::Gpu;
 use crate::function::{Function, Queue};
 
-pub(super) fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(format!("T_{name}")).map_or(default, |value| value.parse().unwrap())
-}
-
 /// The thread blocks that find the amax of a small matrix together.
 #[inline]
 fn cluster(gpu: &Gpu) -> u32 {
-    if gpu.clusters && gpu.target().path.sm >= 90 { knob("CLUSTER", 8) } else { 1 }
+    if gpu.clusters && gpu.target().path.sm >= 90 { 8 } else { 1 }
 }
 
 /// The most values whose amax a cast finds faster by itself than through two more launches.
 #[inline]
 pub(super) fn small_matrix(gpu: &Gpu) -> usize {
-    knob("SMALL", if cluster(gpu) > 1 { 1 << 18 } else { 1 << 16 }) as usize
+    if cluster(gpu) > 1 { 1 << 18 } else { 1 << 16 }
 }
 
 /// Whether a team with room for so many `runs` holds a row of `width`, if the inputs are aligned.

@@ -139,6 +139,7 @@ impl PassShape {
             (WholeRow, Fused(2))                      => (whole_rows(512), 2, 1,  64),
             (WholeRow, _) if residual                 => (whole_rows(512), 2, 1,  64),
             (WholeRow, _) if fp8 && !layer            => (whole_rows(512), 2, 1,  64),
+            (WholeRow, Fused(_))                      => (whole_rows(288), 4, 1,  72),
             (WholeRow, _)                             => (whole_rows(256), 4, 1,  80),
 
             (Column, Plain) if sums                   => (chunk(128),      4, 4,  80),
@@ -178,19 +179,6 @@ impl PassShape {
                 walk = tiles(16 * depth, 128);
             }
         }
-        use super::knob;
-        let mut batch = batch;
-        if let Walk::WholeRows { threads } = walk {
-            walk = whole_rows(knob("THREADS", threads));
-        }
-        if let Walk::Rows { threads, step } = walk {
-            walk = rows(knob("THREADS", threads), step);
-        }
-        if let Walk::Tiles { rows, cols } = walk {
-            walk = tiles(knob("ROWS", rows), knob("COLS", cols));
-        }
-        (depth, batch, registers) =
-            (knob("DEPTH", depth), knob("BATCH", batch), knob("REGS", registers));
         let registers = (registers << u32::from(wide)).min(255);
         let band = match walk {
             Walk::Tiles { rows, .. } if reach == Transposed && !grouped => 512 / rows,
@@ -198,7 +186,6 @@ impl PassShape {
         };
         // A kernel that is bound by arithmetic only loses by the extra instructions.
         let prefetch = work == Plain && !(reach == Row && swizzled && !fp8);
-        let prefetch = knob("PREFETCH", prefetch.into()) != 0;
         Self { walk, depth, batch, registers, band, prefetch }
     }
 
@@ -213,11 +200,7 @@ impl PassShape {
             return (if whole.split.is_some() { WARP } else { team }, 4 * WARP);
         }
         // A few rows are done soonest by as many threads as can help.
-        let share = if whole.rows <= super::knob("FEW", 2) as usize * multiprocessors as usize {
-            1
-        } else {
-            self.depth
-        };
+        let share = if whole.rows <= 2 * multiprocessors as usize { 1 } else { self.depth };
         let team = runs.div_ceil(share).next_multiple_of(WARP).min(self.threads());
         (team, team)
     }
@@ -249,7 +232,9 @@ mod tests {
             iproduct!(formats, BOTH, BOTH, 0..3).filter_map(|(format, both, square, work)| {
                 let mut recipe = Recipe::new(format);
                 (recipe.columnwise, recipe.block_2d) = (both, square);
-                recipe.four_over_six = (work == 1).then_some(ErrorMetric::Mae);
+                // FP8 has no 4over6, and the others no choice of transposing.
+                recipe.transpose = work == 1 && format == Format::Mxfp8;
+                recipe.four_over_six = (work == 1 && !recipe.transpose).then_some(ErrorMetric::Mae);
                 recipe.scheme(work == 2).ok()
             });
         let others = [
@@ -288,10 +273,11 @@ mod tests {
                     columnwise,
                     block_2d,
                     four_over_six,
+                    transpose,
                     ..
                 }) => Some((
                     format.packs_pairs(),
-                    columnwise,
+                    (columnwise, transpose),
                     block_2d.then_some((format, four_over_six)),
                 )),
                 _ => None,
