@@ -25,8 +25,9 @@ def test_eager_calls(convert):
     serving.check_casts(convert)
     serving.check_factors_grad(convert)
     residual = convert(RESIDUAL)
-    serving.check_norm(serving.layer_norm(convert)(convert(X), residual, residual_out=residual))
+    result = serving.layer_norm(convert)(convert(X), residual, residual_out=residual)
     assert mxcast.last_dispatch().backend == "cuda"
+    serving.check_norm(result)
 
 
 def test_a_listed_group_is_unswizzled_and_sliced_as_on_the_cpu():
