@@ -2,7 +2,7 @@
 //!
 //! Every job of a plan is checked before the first is queued, so a refusal writes nothing.
 
-use crate::job::{Epilogue, Job, Scales};
+use crate::job::{Blocks, Epilogue, Job, Scales};
 use crate::layout::Order;
 use crate::linear::{Linear, Tokens};
 use crate::{Checked, Refusal};
@@ -23,8 +23,11 @@ pub(crate) fn check_for_gpu(job: &Job) -> Checked {
         Job::Linear(linear) => product(linear),
         _ if extent.split.is_some() => Ok(()),
         Job::Pass(pass) => match &pass.epilogue {
-            Epilogue::Blocks(blocks) => {
-                blocks.sides().try_for_each(|(_, side)| stride(&side.scales))
+            Epilogue::Blocks(Blocks { rowwise, columnwise, .. }) => {
+                if let Some(side) = rowwise {
+                    stride(&side.scales)?;
+                }
+                if let Some(side) = columnwise { stride(&side.scales) } else { Ok(()) }
             }
             _ => Ok(()),
         },

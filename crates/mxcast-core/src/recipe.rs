@@ -110,7 +110,7 @@ impl Recipe {
 
     /// NVFP4's range: what the amax is mapped to, the largest element times the scale bound.
     /// It is 0 for the MX formats.
-    #[inline]
+    #[inline(always)]
     pub fn range(&self) -> f32 {
         match self.format.has_tensor_scale() {
             true => self.format.element().largest() * self.resolved_scale_bound() as f32,

@@ -99,7 +99,7 @@ fn with_copies<'a, R: Request<'a>>(
 /// Runs a plan whose tensors are still borrowed, and records what ran.
 fn execute(plan: &Plan, processor: &Processor) -> Result<()> {
     let main = plan.job(Stage::Main);
-    let site = main.map(|job| processor.site(&job.config()));
+    let site = main.map(|job| processor.site(job));
     let served = match main.zip(site) {
         None => Served::Not("there was nothing to cast"),
         // SAFETY: the plan is valid, and for this processor.

@@ -52,9 +52,15 @@ impl Processor {
         self.stream
     }
 
+    /// The key of `job` on this device.
     #[inline(always)]
-    pub fn site(&self, config: &KernelConfig) -> Site {
-        Site { device: self.device(), key: Key::new(config, self.sm()) }
+    pub fn site(&self, job: &Job) -> Site {
+        let key = match job {
+            // In an arm of its own, a pass's options go straight from the job into the key.
+            Job::Pass(pass) => Key::new(&KernelConfig::Pass(pass.config()), self.sm()),
+            _ => Key::new(&job.config(), self.sm()),
+        };
+        Site { device: self.device(), key }
     }
 
     pub fn is_capturing(&self) -> Result<bool> {
@@ -71,7 +77,7 @@ impl Processor {
 
     /// Makes the kernel of `job` ready, so that running it cannot fail for want of one.
     pub fn load(&self, job: &Job) -> Result<()> {
-        let key = self.site(&job.config()).key;
+        let key = self.site(job).key;
         self.gpu.as_ref().map_or(Ok(()), |context| self.kernel(context, job, key).map(drop))
     }
 
@@ -87,7 +93,7 @@ impl Processor {
     #[inline]
     pub unsafe fn run(&self, job: &Job, next: Successor) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.run_keyed(job, self.site(&job.config()).key, next) }
+        unsafe { self.run_keyed(job, self.site(job).key, next) }
     }
 
     /// Runs a job whose key is known.

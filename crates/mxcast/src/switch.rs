@@ -81,7 +81,12 @@ thread_local! {
 /// The name of the one backend that must serve this thread's calls.
 #[inline]
 pub(crate) fn selected() -> Option<&'static str> {
-    ANY_SELECTED.load(Relaxed).then(|| SELECTED.get()).flatten()
+    // Inlined, the address of the variable would be looked up before the test.
+    #[inline(never)]
+    fn read() -> Option<&'static str> {
+        SELECTED.get()
+    }
+    ANY_SELECTED.load(Relaxed).then(read).flatten()
 }
 
 /// Sets that name without checking it, and returns the one before.

@@ -191,7 +191,7 @@ pub(super) fn float_of(name: &str, tensor: &Tensor) -> Checked<Float> {
 }
 
 /// The tensor that an option needs.
-#[inline]
+#[inline(always)]
 pub(super) fn required<'t, 'a>(
     name: &str,
     tensor: &'t Option<Tensor<'a>>,

@@ -114,12 +114,7 @@ impl<'a> Quantize<'a> {
         if !self.recipe.has(direction) {
             return Ok(None);
         }
-        let side =
-            self.output.side(&self.recipe, direction, &source.extent, Access::Write, operands)?;
-        if source.extent.is_ragged() {
-            self.check_room(direction, &side, source, operands)?;
-        }
-        Ok(Some(side))
+        self.output.side(&self.recipe, direction, &source.extent, Access::Write, operands).map(Some)
     }
 
     /// Nobody reads sizes that are on a GPU, so the scales of a ragged group must suit any.
@@ -214,12 +209,12 @@ impl<'a> Quantize<'a> {
 impl<'a> Request<'a> for Quantize<'a> {
     has_input!(norm);
 
-    /// Every arm applies the same rules. Most casts take one of the first two, where the compiler
-    /// knows that the options are absent, and so leaves out their rules and the copies of their data.
+    /// Every arm applies the same rules. Most casts take one of the first two, which are compiled
+    /// without the rules of absent options, and so keep the job in registers until it is stored.
     fn plan(&self, plan: &mut Plan<'a>) -> Checked {
         match (self.is_plain(), self.recipe.format.has_tensor_scale()) {
-            (true, false) => self.apply_rules(false, plan),
-            (true, true) => self.apply_rules(true, plan),
+            (true, false) => self.apply_rules::<true>(false, plan),
+            (true, true) => self.apply_rules::<true>(true, plan),
             (false, _) => self.plan_with_options(plan),
         }
     }
@@ -229,31 +224,26 @@ impl<'a> Quantize<'a> {
     /// Whether it is the cast of one matrix, as it is.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        let input = &self.input;
-        matches!(
-            input,
-            Input {
-                activation: None,
-                grad: None,
-                row_factors: None,
-                groups: None,
-                gate_interleave: 0,
-                ..
-            }
-        ) && matches!(self, Self { rng: None, hadamard_matrix: None, dbias: None, norm: None, .. })
-            && matches!(
-                self,
-                Self { row_factors_grad: None, importance: None, input_scale: None, .. }
-            )
+        let Self { input, recipe, .. } = self;
+        matches!(input, Input { activation: None, grad: None, gate_interleave: 0, .. })
+            && matches!(input, Input { row_factors: None, groups: None, .. })
+            && matches!(self, Self { rng: None, hadamard_matrix: None, dbias: None, .. })
+            && matches!(self, Self { norm: None, row_factors_grad: None, importance: None, .. })
+            && self.input_scale.is_none()
+            && recipe.hadamard.is_none()
     }
 
     #[inline(never)]
     fn plan_with_options(&self, plan: &mut Plan<'a>) -> Checked {
-        self.apply_rules(self.recipe.format.has_tensor_scale(), plan)
+        self.apply_rules::<false>(self.recipe.format.has_tensor_scale(), plan)
     }
 
     #[inline(always)]
-    fn apply_rules(&self, has_tensor_scale: bool, plan: &mut Plan<'a>) -> Checked {
+    fn apply_rules<const IS_PLAIN: bool>(
+        &self,
+        has_tensor_scale: bool,
+        plan: &mut Plan<'a>,
+    ) -> Checked {
         let Self { input, recipe, .. } = self;
         let mut scheme = recipe.scheme(self.rng.is_some())?;
         scheme.importance = self.importance.is_some();
@@ -262,8 +252,10 @@ impl<'a> Quantize<'a> {
             None => input.source(operands)?,
             Some(scale) => input.decoded(scale, operands)?,
         };
-        rows::attach(&self.norm, &self.row_factors_grad, input, &mut source, operands)?;
-        self.check_source(&source)?;
+        if !IS_PLAIN {
+            rows::attach(&self.norm, &self.row_factors_grad, input, &mut source, operands)?;
+            self.check_source(&source)?;
+        }
 
         let mut blocks = Blocks {
             scheme,
@@ -278,12 +270,15 @@ impl<'a> Quantize<'a> {
                 Some(importance) => self.importance(importance, &source, operands)?,
             },
         };
+        if !IS_PLAIN && source.extent.is_ragged() {
+            for (direction, side) in blocks.sides() {
+                self.check_room(direction, side, &source, operands)?;
+            }
+        }
         let mut pass = Pass::of(source, operands.noop(&self.noop)?);
-        let sum = self
-            .dbias
-            .as_ref()
-            .map(|dbias| dbias.attach(input, &mut pass, operands))
-            .transpose()?;
+        if !IS_PLAIN && let Some(dbias) = &self.dbias {
+            plan.set_sum(Some(dbias.attach(input, &mut pass, operands)?));
+        }
         if has_tensor_scale {
             self.plan_tensor_scale(&pass, &mut blocks, operands, plan)?;
         } else {
@@ -292,8 +287,7 @@ impl<'a> Quantize<'a> {
         if !source.extent.is_empty() || blocks.sides().any(|(_, side)| !side.record.is_null()) {
             plan.set(Stage::Main, Job::Pass(Pass { epilogue: Epilogue::Blocks(blocks), ..pass }));
         }
-        plan.set_sum(sum);
-        if source.reduces_rows() {
+        if !IS_PLAIN && source.reduces_rows() {
             plan.reduce_rows_once(&source);
         }
         plan.place(operands.device())
