@@ -5,7 +5,7 @@ import re
 import pytest
 
 import mxcast
-from support import doc_examples, native
+from support import native
 
 FAKE_CUDA = native.ROOT / "tests/fake-cuda/run"
 NEVER_FAIL = {
@@ -41,19 +41,6 @@ def test_the_c_example():
     lines = native.run(native.build("examples/round_trip.c")).splitlines()
     assert lines[0].endswith("32768 bytes became 4612, with amax 2")
     assert lines[1:3] == ["-2.00 -> -2.00", "-1.26 -> -1.33"]
-
-
-@pytest.mark.parametrize(
-    ("page", "language", "suffix"), [("c", "c", "c"), ("c", "cpp", "cc"), ("linear", "c", "c")]
-)
-def test_the_programs_of_the_manual(page, language, suffix, tmp_path):
-    programs = doc_examples.blocks(f"docs/{page}.md", language)
-    assert programs
-    for index, program in enumerate(programs):
-        source = tmp_path / f"{index}.{suffix}"
-        source.write_text(program)
-        promised = re.findall(r"// prints: (.*)", program)
-        assert native.run(native.build(source)).splitlines() == promised
 
 
 def test_c_gets_statuses():

@@ -57,4 +57,5 @@ pub use switch::{jit_enabled, set_jit_enabled};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 #[doc = include_str!("../../../docs/linear.md")]
+#[doc = include_str!("../../../docs/kernels.md")]
 struct Manual;
