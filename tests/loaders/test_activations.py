@@ -50,3 +50,11 @@ def test_vllm_gets_the_weights_and_the_input_scales(
     # vLLM keeps one scale for each fused layer, so its parts must agree. One that it lacks is NaN.
     assert all(len(scales) == 1 for scales in theirs)
     assert ours and {scale for (scale,) in theirs} == {scale for (scale,) in ours}
+
+
+@pytest.mark.parametrize("model_type", ["gemma4", "phimoe", "qwen3_omni_moe"])
+def test_a_calibration_reaches_every_layer_that_transformers_renames(model_type, source, tmp_path):
+    model = source(model_type, True)
+    options = ["--calibration", calibration(model), "--activations", "--dry-run"]
+    summary = mxcast("convert", model, tmp_path / "checkpoint", *options)
+    assert any(".experts." in layer["name"] for layer in summary["quantized"])

@@ -87,12 +87,17 @@ def _load_floats(folder: Path, model_class: Any, dtype: torch.dtype, is_fp8: boo
     return model
 
 
+def text_stage(model: Any) -> Any:
+    """The part of a model that reads and writes text. Only Qwen's Omni models have others."""
+    return getattr(model, "thinker", model)
+
+
 def predict(model: Any, window: Tensor) -> tuple[Tensor, Tensor]:
     """The model's logits for the last tokens of a window, each given those before; and the tokens.
 
     A decoder predicts all but the first. An encoder reads half, and its decoder predicts the rest.
     """
-    window = window.to(model.device)
+    model, window = text_stage(model), window.to(model.device)
     if model.config.is_encoder_decoder:
         context, targets = window[: len(window) // 2], window[len(window) // 2 :]
         return model(input_ids=context[None], labels=targets[None]).logits[0], targets

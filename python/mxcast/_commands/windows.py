@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .arguments import FEWEST_TOKENS
 from .console import Failure, Progress
+from .models import text_stage
 
 #: A checkpoint must not be judged on the text that it was calibrated with.
 SEEDS = {"calibrate": 1, "evaluate": 2}
@@ -23,6 +24,7 @@ _CHAT_EVERY = 4
 
 def choose(args: argparse.Namespace, text: str | None, model: Any) -> list[Tensor]:
     """The windows that a command's options ask for. Only the last may be shorter than the rest."""
+    model = text_stage(model)
     config = model.config.get_text_config(decoder=True)
     size = min(args.window, args.tokens)
     if (limit := getattr(config, "max_position_embeddings", None) or 0) > 0:
@@ -86,7 +88,7 @@ def _cut(ids: Tensor, size: int) -> list[Tensor]:
 
 
 def vocabulary(model: Any) -> int:
-    return int(model.get_input_embeddings().weight.shape[0])
+    return int(text_stage(model).get_input_embeddings().weight.shape[0])
 
 
 def _start(tokenizer: Any) -> list[int]:

@@ -104,7 +104,11 @@ def architecture(folder: Path) -> tuple[Any, Any]:
         raise Refusal(f"transformers cannot read its config: {error}") from error
     for each in (config, config.get_text_config(decoder=True)):
         vars(each).pop("quantization_config", None)
-    model_class = getattr(transformers, (config.architectures or ["?"])[0], None)
+    name = (config.architectures or ["?"])[0]
+    if not hasattr(transformers, name):
+        # Some releases spell their class otherwise: PhiMoE for Phimoe.
+        name = next((own for own in dir(transformers) if own.lower() == name.lower()), name)
+    model_class = getattr(transformers, name, None)
     if not (
         isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)
     ):

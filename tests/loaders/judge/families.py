@@ -175,6 +175,7 @@ WITH_EXPERTS = {
             "text_config": MROPE | {"head_dim": 32},
             "vision_config": QWEN_TOWER | {"image_size": 16, "apply_vit_abs_pos_embed": True},
             "audio_config": {"downsample_hidden_size": 8, "output_dim": 128},
+            "vision_start_token_id": 151652,
         },
         "talker_config": {
             "text_config": MROPE | {"head_dim": 32, "shared_expert_intermediate_size": 96},
