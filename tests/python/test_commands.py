@@ -1,12 +1,14 @@
-"""What `mxcast calibrate` and `mxcast evaluate` do before they need PyTorch."""
+"""What `mxcast calibrate` and `mxcast evaluate` do without PyTorch, and the file of the first."""
 
 import argparse
 import codecs
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from safetensors import safe_open
 
 from mxcast.__main__ import main
 from mxcast._commands.arguments import add_commands
@@ -95,3 +97,18 @@ def test_the_program_hands_its_arguments_to_python():
     command = ["mxcast", "evaluate", "--tokens", "5", "a", "--against", "b"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and "--tokens: '5' is not a whole number from 128" in done.stderr
+
+
+def test_a_stored_calibration_is_still_read(tmp_path):
+    stored, module = Path(__file__).parents[1] / "stored", "model.layers.0.mlp.down_proj"
+    calibration = stored / "calibration-1.safetensors"
+    options = ["--calibration", calibration, "--activations"]
+    subprocess.run(
+        ["mxcast", "convert", stored / "0.1.0/model", tmp_path / "w4a4", *options], check=True
+    )
+    with (
+        safe_open(calibration, "np") as inputs,
+        safe_open(tmp_path / "w4a4/model.safetensors", "np") as output,
+    ):
+        amax = inputs.get_tensor(f"{module}.weight.amax")
+        assert output.get_tensor(f"{module}.input_global_scale") == pytest.approx(2688 / amax)
