@@ -20,7 +20,7 @@ from pathlib import Path
 from convert import Run, run
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
-TOPICS = ["objects", "execmodel", "types"]
+FIRST_TOPICS = ["objects", "execmodel", "types"]
 CALIBRATION_TOKENS, WINDOW = 4096, 256
 
 # Each row's label, and the options of `mxcast convert`.
@@ -40,9 +40,11 @@ ROWS = [*OURS, *THEIRS]
 
 
 def prose() -> str:
-    """The topics' paragraphs, each on one line, without headings, lists and code."""
-    blocks = (b for topic in TOPICS for b in pydoc_data.topics.topics[topic].split("\n\n"))
-    return "\n\n".join(" ".join(b.split()) for b in blocks if re.fullmatch(r"(?s)\w.*\.\s*", b))
+    """The reference's paragraphs, each once and on one line, without headings, lists and code."""
+    topics = pydoc_data.topics.topics
+    blocks = (block for topic in [*FIRST_TOPICS, *topics] for block in topics[topic].split("\n\n"))
+    paragraphs = (" ".join(b.split()) for b in blocks if re.fullmatch(r"(?s)\w.*\.\s*", b))
+    return "\n\n".join(dict.fromkeys(paragraphs))
 
 
 # A child's peak memory includes this process's own. So all that imports PyTorch is a step, which
