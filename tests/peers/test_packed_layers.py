@@ -60,14 +60,17 @@ def test_layers_compute_and_train_as_with_dequantized_weights(format):
     torch.testing.assert_close(*results)
 
 
+GPT_OSS = {"num_local_experts": 6, "head_dim": 16}
+
+
 @pytest.mark.parametrize(
-    ("family", "options"),
-    [("qwen3_moe", {}), ("gpt_oss", {"num_local_experts": 6, "head_dim": 16})],
+    ("family", "options", "filter"),
+    [("qwen3_moe", {}, None), ("gpt_oss", GPT_OSS, lambda name, _: name != "lm_head")],
 )
-def test_experts_are_packed_and_heads_and_routers_are_not(family, options):
+def test_experts_are_packed_and_heads_and_routers_are_not(family, options, filter):
     model = models.generated(family, **options).float()
     original = copy.deepcopy(model)
-    names = mxcast.torch.quantize_linears(model, "nvfp4")
+    names = mxcast.torch.quantize_linears(model, "nvfp4", filter)
     leaves = {name.rpartition(".")[2] for name in names}
     assert leaves == {"q_proj", "k_proj", "v_proj", "o_proj", "experts"}
     assert not any(parameter.ndim == 3 for parameter in model.parameters())
@@ -81,6 +84,22 @@ def test_the_default_takes_the_layers_and_gives_the_bytes_that_convert_does(tmp_
     names = mxcast.torch.quantize_linears(model, "nvfp4")
     assert len(names) == 2 * 7 and not any("kv_b_proj" in name for name in names)
     torch.testing.assert_close(model.state_dict(), loaded.state_dict(), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "format", "left"),
+    [
+        ("llama", {"intermediate_size": 80}, "mxfp4", "down_proj"),
+        ("gpt_oss", GPT_OSS, "mxfp4", "k_proj"),
+        ("gpt_oss", GPT_OSS, "nvfp4", "experts"),
+    ],
+)
+def test_the_default_leaves_what_convert_cannot_store(family, options, format, left, tmp_path):
+    model = models.generated(family, **options)
+    loaded = mxcast.torch.load_model(models.convert(model, tmp_path, "--format", format))
+    with pytest.warns(UserWarning, match=f"stay as they are, such as .*{left}.*Pass a filter"):
+        mxcast.torch.quantize_linears(model, format)
+    assert model.state_dict().keys() == loaded.state_dict().keys()
 
 
 def test_the_default_leaves_what_is_not_a_projection_of_the_main_stack():

@@ -30,14 +30,15 @@ def quantize_linears(
     Args:
         format: "nvfp4", "mxfp4" or "mxfp8".
         filter: Given a layer's name and the layer, says whether to pack it. The default takes
-            what `mxcast convert` would, except for weights that another module shares.
+            what `mxcast convert` would, except for weights that another module shares. In a
+            transformers model, it warns of layers that it leaves since no checkpoint holds them.
 
     Raises:
         ValueError: An argument is wrong or a layer does not fit. Nothing has changed.
     """
     if format not in FORMATS:
         raise ValueError(f"format is {format!r}: it must be one of {', '.join(FORMATS)}")
-    accepts = filter or _default_filter(model)
+    accepts = filter or _default_filter(model, format)
     layers = {
         name: layer
         for name, layer in model.named_modules()
@@ -64,9 +65,16 @@ def quantize_linears(
     return list(layers)
 
 
-def _default_filter(model: nn.Module) -> Callable[[str, nn.Module], bool]:
+def _default_filter(model: nn.Module, format: str) -> Callable[[str, nn.Module], bool]:
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
-    defaults = default_layers(model)
+    # Only a model of transformers can become a checkpoint. Any other is packed at any width.
+    defaults = default_layers(model, format if hasattr(model, "save_pretrained") else None)
+    if left := default_layers(model) - defaults:
+        warnings.warn(
+            f"{len(left)} layers stay as they are, such as {min(left)!r}: no checkpoint of this "
+            f"model holds them in {format}. Pass a filter to pack them all the same",
+            stacklevel=3,
+        )
 
     def accepts(name: str, layer: nn.Module) -> bool:
         shared = any(owners[id(weight)] > 1 for weight in layer.parameters(recurse=False))
