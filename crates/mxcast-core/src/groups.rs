@@ -213,8 +213,8 @@ impl<Sizes: Copy> Extent<Sizes> {
     pub fn scale_bytes(&self, format: Format, direction: Direction) -> usize {
         let one = |rows| ScaleLayout::new(format, direction, rows, self.cols, false).bytes();
         match self.member_rows() {
-            Some(rows) if self.cols_vary() => one(rows),
-            None if self.cols_vary() => self.rows * self.cols / format.block_size(),
+            Some(rows) if self.cols_vary() && self.is_ragged() => one(rows),
+            _ if self.cols_vary() => self.rows * self.cols / format.block_size(),
             Some(rows) => self.count() * one(rows),
             None => one(self.padded_rows(padding(format, direction).0)),
         }

@@ -7,7 +7,7 @@ use crate::layout::Order;
 use crate::linear::{Linear, Tokens};
 use crate::{Checked, Refusal};
 
-const DIMENSION_BITS: u32 = 31;
+pub(crate) const DIMENSION_BITS: u32 = 31;
 /// More values than any GPU has memory for. Below this, thread numbers divide exactly by a width.
 const ELEMENT_BITS: u32 = 38;
 
@@ -21,6 +21,10 @@ pub(crate) fn check_for_gpu(job: &Job) -> Checked {
     below("the number of values", extent.rows * extent.cols, ELEMENT_BITS)?;
     match job {
         Job::Linear(linear) => product(linear),
+        // A walk of whole rows numbers those of all members together.
+        Job::Pass(pass) if extent.split.is_some() && pass.source.reduces_rows() => {
+            below("the number of rows", extent.rows, DIMENSION_BITS)
+        }
         _ if extent.split.is_some() => Ok(()),
         Job::Pass(pass) => match &pass.epilogue {
             Epilogue::Blocks(Blocks { rowwise, columnwise, .. }) => {

@@ -95,6 +95,7 @@ impl<'a> Plan<'a> {
         };
         let (extent, reduces) = (&source.extent, source.reduces_rows());
         let fits = match blocks.scheme.row_scaled {
+            true if extent.rows >> limits::DIMENSION_BITS != 0 => false,
             true => reduces || extent.cols <= LONG_ROW || extent.rows >= MANY_ROWS,
             false => {
                 let is_plain = !reduces && extent.split.is_none() && amax.amax[1].is_null();

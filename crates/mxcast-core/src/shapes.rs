@@ -35,7 +35,7 @@ pub enum Dims {
 pub struct BufferShapes {
     /// The elements.
     pub data: [Option<Dims>; 2],
-    /// The scales, padded.
+    /// The scales, padded unless the recipe says otherwise.
     pub scale: [Option<Dims>; 2],
     /// The number of amaxes.
     pub amax: [Option<usize>; 2],

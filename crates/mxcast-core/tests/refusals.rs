@@ -295,3 +295,18 @@ fn a_front_end_renames_arguments_but_no_other_word() {
         "DATA has shape [1, 8]: rowwise mxfp8 data of 1 x 32 values is [1, 32] of uint8"
     );
 }
+
+/// Releases have allocated and stored the scales of this group with this length.
+#[test]
+fn spare_columns_of_a_group_need_no_padded_scales() {
+    let split = mxcast_core::groups::Split::new(1, None, Some(()));
+    let extent = mxcast_core::groups::Extent { rows: 128, cols: 200, split: Some(split) };
+    assert_eq!(extent.scale_bytes(Mxfp8, mxcast_core::Direction::Rowwise), 800);
+}
+
+#[test]
+fn a_group_of_no_members_has_a_workspace_shape_before_it_is_refused() {
+    let mut input = mxcast_core::request::Input::from(tensor(1, DType::BF16, &[128, 64]));
+    input.groups = Some(Groups::uniform(0));
+    assert_eq!(input.dbias_workspace_shape(), [1, 64]);
+}

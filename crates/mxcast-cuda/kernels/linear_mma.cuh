@@ -128,10 +128,9 @@ template <class C> struct MmaTile {
   const LinearTile& tile;
   Product product{arguments, tile};
 
-  // Takes the first `whole` chunks, as if no scale were large. A turn's weights load
-  // while the one before is multiplied. The loop
-  // has no branch, so the compiler sends the loads of a row's cache line together, as soon as their
-  // registers are free. That is worth a fifth of the time.
+  // Takes the first `whole` chunks, as if no scale were large. A turn's weights load while the one
+  // before is multiplied. The loop has no branch, so the compiler sends the loads of a row's cache
+  // line together, as soon as their registers are free. That is worth a fifth of the time.
   INLINE void multiply_whole(u32 whole) {
     u32 turn = warp() * TURN;
     if (turn >= whole) return;

@@ -19,7 +19,7 @@ struct PassArguments {
   u32 span;       // the columns that a walk of whole rows covers, padding included
 };
 
-// What every walk does before they touch memory. False if the noop flag says to stop.
+// What every walk does before it touches memory. False if the noop flag says to stop.
 template <class Epilogue> INLINE bool begin_pass(const PassArguments& arguments) {
   ptx::wait_for_predecessor();
   if (is_skipped(arguments.noop)) return false;

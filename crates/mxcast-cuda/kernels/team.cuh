@@ -26,8 +26,8 @@ template <class C> struct Team {
     else shares()[k % C::DEPTH * size + rank] += share;
   }
 
-  // The order of the additions follows from the width alone, and not from the team's size. So a
-  // row's results do not depend on how many rows there are.
+  // The order of the additions does not depend on how many rows there are. Only the team of a wider
+  // row than NARROW changes with their number, and its shares are added in the order of the row.
   INLINE float sum() {
     float total = own;
     own = 0;

@@ -62,7 +62,7 @@ impl Input<'_> {
     #[inline(always)]
     pub fn shape(&self) -> InputShape {
         let split = self.groups.as_ref().map(|groups| Split {
-            count: groups.count,
+            count: groups.count.max(1),
             rows: groups.rows.map(drop),
             cols: groups.cols.map(drop),
             align: [groups.align.max(1), GRANULE],
