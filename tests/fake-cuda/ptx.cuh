@@ -43,9 +43,9 @@ inline void release_successor() { simt::release_successor(); }
 // The fake devices have no clusters.
 template <int ROOM> struct Mailbox {
   float slots[ROOM];
-  void open(u32) { __builtin_trap(); }
+  void open() { __builtin_trap(); }
   void send(u32, u32, float) { __builtin_trap(); }
-  void wait() { __builtin_trap(); }
+  void wait(u32) { __builtin_trap(); }
 };
 inline void prefetch(const void* address) { (void)*static_cast<const volatile u8*>(address); }
 inline void prefetch(const void* address, u32 bytes) {

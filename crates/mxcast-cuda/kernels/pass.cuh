@@ -55,7 +55,7 @@ INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& sou
   constexpr u32 WARPS = C::THREADS / WARP, DEPTH = C::BATCH, MOST_BLOCKS = 8;
   __shared__ ptx::Mailbox<MOST_BLOCKS * WARPS> partial;
   const u32 blocks = arguments.cluster, rank = blockIdx.x & (blocks - 1);
-  if (blocks > 1) partial.open(blocks * WARPS);
+  if (blocks > 1) partial.open();
   float amax = 0;
   ROLLED for (u32 thread = rank * C::THREADS + threadIdx.x;; thread += blocks * C::THREADS) {
     Place place = arguments.raster.place(thread);
@@ -67,7 +67,7 @@ INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& sou
   }
   amax = max_of_warp(amax);
   if (blocks > 1) {
-    partial.send(blocks, rank * WARPS + warp(), amax), partial.wait();
+    partial.send(blocks, rank * WARPS + warp(), amax), partial.wait(blocks * WARPS);
   } else {
     if (lane() == 0) partial.slots[warp()] = amax;
     __syncthreads();

@@ -41,16 +41,16 @@ template <int ROOM> struct Mailbox {
   u64 barrier;
   float slots[ROOM];
 
-  // Every thread calls these three in turn. `count` slots will be filled.
-  INLINE void open(u32 count) {
+  // Every thread calls these three in turn.
+  INLINE void open() {
 #if ARCH >= 90
     if (threadIdx.x == 0) {
       asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
-          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&barrier)),
-          "r"(4 * count)
+          "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+              address(&barrier))
           : "memory");
     }
+    __syncwarp();
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
   }
@@ -70,8 +70,16 @@ template <int ROOM> struct Mailbox {
 #endif
   }
 
-  INLINE void wait() {
+  // Returns once `count` slots are filled.
+  INLINE void wait(u32 count) {
 #if ARCH >= 90
+    __syncwarp();
+    if (threadIdx.x == 0) {
+      asm volatile(
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&barrier)),
+          "r"(4 * count)
+          : "memory");
+    }
     asm volatile(
         "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
         "@!done bra again; }" ::"r"(address(&barrier))
