@@ -22,7 +22,9 @@ struct Scales {
         blocks = blocks_in(member.length(direction));
     u64 first = u64(member.index) * lines * blocks;
     if (extent.ragged) {
-      first = u64(member.first_scale_tile[direction == Direction::Columnwise]) * 512;
+      // An index that is known only at run time would put the member in local memory.
+      const auto& before = member.first_scale_tile;
+      first = u64(direction == Direction::Rowwise ? +before[0] : +before[1]) * 512;
       if (first + u64(lines) * blocks > u64(tiles) * 512) lines = 0;
     } else if (extent.col_sizes.data) {
       first = member.first_element / block;

@@ -18,7 +18,12 @@ arguments! {
 }
 
 pub(super) fn stub() -> Stub {
-    Stub { header: "relayout", ..utility::stub::<RelayoutArguments>("relayout") }
+    // Only the search for a ragged member would take more registers than this leaves.
+    Stub {
+        header: "relayout",
+        resident_blocks: 6,
+        ..utility::stub::<RelayoutArguments>("relayout")
+    }
 }
 
 pub(super) fn launch(kernel: &Function, job: &job::Relayout, queue: Queue) -> Result<()> {
