@@ -126,6 +126,8 @@ template <class C> struct WarpgroupProduct {
   static constexpr int FRAGMENTS = C::TOKENS / FRAGMENT_TOKENS, CHUNKS = Ring::COLS / Widen::CHUNK;
   // The lanes of a quad decode the scales of every fourth chunk each, and pass them round.
   static constexpr int OWN_CHUNKS = CHUNKS / 4;
+  // With one batch a stage, the loop would decode into registers that wgmma is still reading.
+  static_assert(CHUNKS % (2 * C::BATCH) == 0);
 
   float sums[4 * FRAGMENTS];
 

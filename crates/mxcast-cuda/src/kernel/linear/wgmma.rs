@@ -62,6 +62,9 @@ impl WgmmaTile {
         let (rows, threads) = (self.rows(), WARPGROUP * (warpgroups + 1));
         let (cols, row_bytes) = self.stage(config.weight.format);
 
+        // A stage needs two batches; see `WarpgroupProduct`.
+        let batch = batch.min(cols / 64);
+
         // A stage has two barriers. The driver keeps 1 KiB of each block, and aligning takes another.
         let stage_bytes = 2 * tokens * cols + rows * row_bytes + 16;
         let stages = ((SHARED_BYTES / resident - 2048) / stage_bytes).min(MOST_STAGES);
