@@ -84,40 +84,40 @@ fn a_cache_warmed_without_a_gpu_needs_no_nvrtc() {
 
     // The doctor casts each format in turn, so it gets past the one that is warm.
     let warmup = "warmup --arch sm_89 --format mxfp8 --dtype bfloat16 --direction rowwise,both";
-    expect(&mut on_fake("", warmup, &[cache]), 0, &["14 kernels for sm_89\n14 compiled"]);
-    expect(&mut on_fake("", warmup, &[cache]), 0, &["\n0 compiled", "14 already"]);
+    expect(&mut on_fake("", warmup, &[cache]), 0, &["15 kernels for sm_89\n15 compiled"]);
+    expect(&mut on_fake("", warmup, &[cache]), 0, &["\n0 compiled", "15 already"]);
     expect(&mut doctor("89", &[cache, NO_NVRTC]), 1, &["self-test: FAULT: bfloat16 to mxfp8_e5m2"]);
 }
 
 #[test]
 fn warmup_counts_the_kernels_of_each_choice() {
-    // Six small kernels, then casts and dequantizes with compact and swizzled scales.
+    // Seven small kernels, then casts and dequantizes with compact and swizzled scales.
     let one = "--arch 90 --dtype float32 --direction rowwise --format";
     let products = "--arch 90 --format mxfp4 --direction rowwise --dtype";
     for (options, count) in [
-        (format!("{one} mxfp8"), 6 + 2 + 2),
+        (format!("{one} mxfp8"), 7 + 2 + 2),
         // NVFP4 adds the amax pass, and the casts that find a small matrix's amax by themselves.
-        (format!("{one} nvfp4"), 6 + 2 + 2 + 1 + 2),
+        (format!("{one} nvfp4"), 7 + 2 + 2 + 1 + 2),
         // A norm's statistics come from the amax pass or, if the amax is given, from the cast.
-        (format!("{one} nvfp4 --with rms_norm"), 6 + 2 + 2 + 1 + 2 + (1 + 2 + 2)),
-        (format!("{one} mxfp8 --with layer_norm,norm_bias,weight_dtype"), 6 + 7 * 2 + 2),
-        (format!("{one} mxfp4 --with search,importance,group_align"), 6 + 6 * 2 + 2 * 2),
+        (format!("{one} nvfp4 --with rms_norm"), 7 + 2 + 2 + 1 + 2 + (1 + 2 + 2)),
+        (format!("{one} mxfp8 --with layer_norm,norm_bias,weight_dtype"), 7 + 7 * 2 + 2),
+        (format!("{one} mxfp4 --with search,importance,group_align"), 7 + 6 * 2 + 2 * 2),
         // Every pass can take factors, and a backward one may find their gradient.
         (
             format!("{one} mxfp8 --activation glu --with gate_interleave,row_factors"),
-            6 + (2 + 2 * (2 + 3)) * 2 + 2,
+            7 + (2 + 2 * (2 + 3)) * 2 + 2,
         ),
-        (format!("{one} mxfp8 --activation swiglu"), 6 + 3 * 2 + 2),
-        (format!("{one} mxfp8 --activation all"), 6 + 27 * 2 + 2),
-        (format!("{one} mxfp8 --with grouped,dbias"), 6 + 4 * 2 + 2 * 2),
-        (format!("{one} nvfp4 --with four_over_six,stochastic"), 6 + 6 * (2 + 2) + 2 + 1),
-        (format!("{one} mxfp4 --with scale_rounding,track_amax"), 6 + 3 * 2 * 2 + 2),
-        // A product has seven tiles for mma.sync and ten for wgmma, which an f16 x and MX cannot use.
-        (format!("{products} bfloat16 --with linear,grouped"), 6 + 2 * (2 + 4 + 2 * 20)),
-        (format!("{products} float16 --with linear"), 6 + 2 + 4 + 2 * 8),
+        (format!("{one} mxfp8 --activation swiglu"), 7 + 3 * 2 + 2),
+        (format!("{one} mxfp8 --activation all"), 7 + 27 * 2 + 2),
+        (format!("{one} mxfp8 --with grouped,dbias"), 7 + 4 * 2 + 2 * 2),
+        (format!("{one} nvfp4 --with four_over_six,stochastic"), 7 + 6 * (2 + 2) + 2 + 1),
+        (format!("{one} mxfp4 --with scale_rounding,track_amax"), 7 + 3 * 2 * 2 + 2),
+        // A product has 8 tiles for mma.sync and 12 for wgmma, which an f16 x and MX cannot use.
+        (format!("{products} bfloat16 --with linear,grouped"), 7 + 2 * (2 + 4 + 2 * 20)),
+        (format!("{products} float16 --with linear"), 7 + 2 + 4 + 2 * 8),
         // Blackwell and later also get the portable code, and the trial that chooses.
-        ("--arch all".into(), 5 * 135 + 6 * (2 * 135 + 1)),
-        ("--format all".into(), 2 * 135),
+        ("--arch all".into(), 5 * 136 + 6 * (2 * 136 + 1)),
+        ("--format all".into(), 2 * 136),
     ] {
         let mut command = on_fake("90,80,90", &format!("warmup --dry-run {options}"), &[]);
         let text = expect(&mut command, 0, &[]);
@@ -134,7 +134,7 @@ fn warmup_takes_each_option_by_itself() {
     for option in options.split(' ') {
         let arguments = format!("warmup --dry-run --arch 90 --with {option}");
         let text = expect(Command::new(MXCAST).args(arguments.split(' ')), 0, &[]);
-        assert!(text.split(' ').next().unwrap().parse::<u32>().unwrap() > 135, "{option}: {text}");
+        assert!(text.split(' ').next().unwrap().parse::<u32>().unwrap() > 136, "{option}: {text}");
     }
 }
 

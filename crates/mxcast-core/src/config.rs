@@ -13,7 +13,7 @@ pub enum KernelConfig {
     Pass(PassConfig),
     Decode(DecodeConfig),
     Linear(LinearConfig),
-    Relayout,
+    Relayout { ragged: bool },
     SumBias,
     Clear,
     Upload,

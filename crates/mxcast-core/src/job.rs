@@ -60,7 +60,7 @@ impl Job<'_> {
             Self::Pass(pass) => KernelConfig::Pass(pass.config()),
             Self::Decode(decode) => KernelConfig::Decode(decode.config),
             Self::Linear(linear) => KernelConfig::Linear(linear.config),
-            Self::Relayout(_) => KernelConfig::Relayout,
+            Self::Relayout(job) => KernelConfig::Relayout { ragged: job.extent.is_ragged() },
             Self::SumBias(_) => KernelConfig::SumBias,
             Self::Clear(_) => KernelConfig::Clear,
             Self::Upload(_) => KernelConfig::Upload,

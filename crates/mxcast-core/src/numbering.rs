@@ -46,7 +46,7 @@ macro_rules! numbered {
 }
 
 numbered!(KernelConfig {
-    Self::Relayout => [],
+    Self::Relayout { ragged } => [ragged: bool],
     Self::SumBias => [],
     Self::Clear => [],
     Self::Upload => [],

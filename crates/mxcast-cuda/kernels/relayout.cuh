@@ -62,7 +62,9 @@ struct Square {
 };
 
 // 32 threads move the scales of 128 x 128 elements.
-INLINE void relayout(const RelayoutArguments& arguments) {
+template <bool RAGGED> INLINE void relayout(const RelayoutArguments& arguments) {
+  assume(bool(arguments.extent.ragged) == RAGGED);
+  if constexpr (RAGGED) assume(arguments.grouped);
   ptx::wait_for_predecessor();
   // Finding a member takes a whole warp. Otherwise lanes lie along the rows, to fill sectors.
   constexpr u32 TILES = THREADS / WARP;
@@ -71,7 +73,7 @@ INLINE void relayout(const RelayoutArguments& arguments) {
   if (number >= arguments.tiles) return;
   const Extent& extent = arguments.extent;
   Tile<GRANULE, GRANULE> tile;
-  bool found = extent.ragged       ? tile.locate_ragged<true>(extent, number, arguments.block)
+  bool found = RAGGED              ? tile.locate_ragged<true>(extent, number, arguments.block)
                : arguments.grouped ? tile.locate<true>(extent, number)
                                    : tile.locate<false>(extent, number);
   if (!found) return;
@@ -82,7 +84,7 @@ INLINE void relayout(const RelayoutArguments& arguments) {
   };
   Scales from = of_member(arguments.from, arguments.from_order);
   Scales to = of_member(arguments.to, arguments.to_order);
-  if (from.padded_lines == 0) return;
+  if (RAGGED && from.padded_lines == 0) return;
 
   u32 line =
       (arguments.columnwise ? tile.col : tile.row) + (by_warp ? lane() : threadIdx.x / TILES);

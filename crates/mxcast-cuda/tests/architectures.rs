@@ -116,7 +116,8 @@ fn stages() -> Vec<KernelConfig> {
     let others = [
         KernelConfig::Decode(transposed),
         KernelConfig::Decode(DecodeConfig { rotated: true, dtype: bf16, ..transposed }),
-        KernelConfig::Relayout,
+        KernelConfig::Relayout { ragged: false },
+        KernelConfig::Relayout { ragged: true },
         KernelConfig::SumBias,
         KernelConfig::Clear,
         KernelConfig::Upload,

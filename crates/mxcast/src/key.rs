@@ -191,7 +191,8 @@ mod tests {
         let configs = (passes().map(Pass))
             .chain(every(decode).into_iter().map(Decode))
             .chain(every(product).into_iter().map(Linear))
-            .chain([Relayout, SumBias, Clear, Upload, Gather, Offsets]);
+            .chain([false, true].map(|ragged| Relayout { ragged }))
+            .chain([SumBias, Clear, Upload, Gather, Offsets]);
         let mut owners = HashMap::new();
         for config in configs {
             let key = Key::new(&config, 0);

@@ -16,11 +16,12 @@ use super::extra::Extra;
 use crate::sample::{Arena, Runner, Sample};
 
 /// The small kernels that any cast may need beside its own.
-const UTILITIES: [KernelConfig; 6] = [
+const UTILITIES: [KernelConfig; 7] = [
     KernelConfig::Clear,
     KernelConfig::Gather,
     KernelConfig::Offsets,
-    KernelConfig::Relayout,
+    KernelConfig::Relayout { ragged: false },
+    KernelConfig::Relayout { ragged: true },
     KernelConfig::SumBias,
     KernelConfig::Upload,
 ];

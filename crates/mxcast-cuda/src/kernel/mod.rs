@@ -61,7 +61,7 @@ pub(crate) fn stubs(config: &KernelConfig, target: &Target) -> Vec<Stub> {
         KernelConfig::Linear(config) => return linear::stubs(config, target),
         KernelConfig::Pass(config) => pass::stub(config),
         KernelConfig::Decode(config) => decode::stub(config),
-        KernelConfig::Relayout => relayout::stub(),
+        &KernelConfig::Relayout { ragged } => relayout::stub(ragged),
         KernelConfig::SumBias => sum_bias::stub(),
         KernelConfig::Clear => utility::clear_stub(),
         KernelConfig::Upload => utility::upload_stub(),

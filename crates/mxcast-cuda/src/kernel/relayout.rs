@@ -17,13 +17,9 @@ arguments! {
     }
 }
 
-pub(super) fn stub() -> Stub {
-    // Only the search for a ragged member would take more registers than this leaves.
-    Stub {
-        header: "relayout",
-        resident_blocks: 6,
-        ..utility::stub::<RelayoutArguments>("relayout")
-    }
+pub(super) fn stub(ragged: bool) -> Stub {
+    let function = format!("relayout<{ragged}>");
+    Stub { header: "relayout", ..utility::stub::<RelayoutArguments>(&function) }
 }
 
 pub(super) fn launch(kernel: &Function, job: &job::Relayout, queue: Queue) -> Result<()> {
