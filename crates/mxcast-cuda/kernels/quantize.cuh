@@ -23,9 +23,11 @@ template <class C, class S> struct Quantize : Discard<C> {
       : Discard<C>(arguments, extent, member), philox(arguments.rng) {}
 
   static INLINE void begin(const EpilogueArguments& arguments, const Extent& extent) {
+    // One warp does this. A step of blockDim.x would hide from the compiler that warps converge
+    // afterwards, and the whole kernel would lose its uniform registers.
     auto record = [&](const Side& side) {
-      if (!side.record) return;
-      for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += blockDim.x)
+      if (!side.record || threadIdx.x >= WARP) return;
+      ROLLED for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += WARP)
         side.record[i] =
             TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
     };
