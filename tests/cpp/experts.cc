@@ -180,10 +180,21 @@ TEST(bad_requantize_arguments) {
           "output's kNVTEColumnwiseData has dtype");
   REFUSED(requantize(arrived, q, integers({0})), "offsets has shape [1]");
   REFUSED(requantize(arrived, q, whole.as(kNVTEInt32, {4})), "offsets has dtype int32");
+  // Three steps write the columnwise copy, the swizzled scales and the values.
+  const auto with_scales_in = [&](const Buffer &memory) {
+    return quantized(kMxfp8, m, n).set(kNVTERowwiseScaleInv, memory.as(kNVTEFloat8E8M0, {m, 4}));
+  };
+  REFUSED(requantize(arrived, with_scales_in(arrived.data()), whole),
+          "output's kNVTERowwiseScaleInv is in the same memory as input's kNVTERowwiseData");
+  REFUSED(requantize(arrived, with_scales_in(y.data()), whole),
+          "dequantized is in the same memory as output's kNVTERowwiseScaleInv");
+  const Buffer shared = q.at(kNVTEColumnwiseScaleInv);
+  REFUSED(requantize(arrived, with_scales_in(shared).set(kNVTEColumnwiseScaleInv, shared), whole),
+          "in the same memory as output's kNVTEColumnwiseScaleInv");
   if (on_host()) {
     REFUSED(requantize(arrived, q, integers({0, 100 * n})), "offsets[1] is 12800");
     REFUSED(requantize(arrived, q, integers({128 * n, m * n})), "offsets[0] is 16384");
     REFUSED(requantize(arrived, q, integers({0, 384 * n})), "member 0 of offsets is 384 x 128");
   }
-  CHECK(q.untouched() && y.untouched());
+  CHECK(q.untouched() && y.untouched() && arrived.untouched());
 }

@@ -260,6 +260,9 @@ impl Extent {
                     || {
                         let rule = match align {
                             1 => "a size cannot be negative".to_owned(),
+                            GRANULE if cols.is_none() => format!(
+                                "it must be a multiple of {align}, unless `group_align` is 1"
+                            ),
                             _ => format!("it must be a multiple of {align}, or zero"),
                         };
                         Refusal::value(format_args!("`{name}`[{index}]"), size, rule)

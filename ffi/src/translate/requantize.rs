@@ -7,8 +7,9 @@ use mxcast::{
     Buffers, DType, Dequantize, Device, Direction, Error, Format, Groups, Quantize, Result, Stream,
     Swizzle, Tensor,
 };
+use mxcast_core::Checked;
 use mxcast_core::groups::GRANULE;
-use mxcast_core::request::Differences;
+use mxcast_core::request::{Differences, check_together};
 
 use super::quantized::{Labels, Quantized};
 use super::{Memory, Operand, Roles, run};
@@ -27,6 +28,22 @@ struct Steps<'a> {
     cast: Quantize<'a>,
     swizzle: Swizzle<'a>,
     decode: Option<Dequantize<'a>>,
+}
+
+impl Steps<'_> {
+    /// No step may overwrite what another reads or writes.
+    fn check_overlap(&self, offsets: Tensor) -> Checked {
+        let Self { cast, swizzle, decode } = self;
+        let inputs =
+            [("x.data", cast.input.x), ("x.scale", swizzle.input), ("group_sizes", offsets)];
+        let outputs = [
+            ("columnwise_data", cast.output.columnwise_data),
+            ("columnwise_scale", cast.output.columnwise_scale),
+            ("scale", Some(swizzle.output)),
+            ("out", decode.map(|decode| decode.output)),
+        ];
+        check_together(inputs.map(|(name, tensor)| (name, Some(tensor))), outputs)
+    }
 }
 
 impl Requantize {
@@ -95,6 +112,8 @@ impl Requantize {
             let decoding = roles(("x", input), decoded, Some(input));
             casting.plan(&steps.cast)?;
             swizzling.plan(&steps.swizzle)?;
+            let all = roles(("x", input), decoded, Some(output));
+            steps.check_overlap(offsets).map_err(|refusal| all.spell(refusal))?;
             if let Some(decode) = &steps.decode {
                 run(decode, &decoding, stream)?;
             }

@@ -17,7 +17,7 @@ pub struct Roles<'a> {
 }
 
 /// The core's options, as C spells them.
-const OPTIONS: [(&str, &str); 9] = [
+const OPTIONS: [(&str, &str); 10] = [
     ("noop", "the noop tensor"),
     ("compute_amax", "mxcast_set_compute_amax"),
     ("search", "mxcast_set_search"),
@@ -26,6 +26,7 @@ const OPTIONS: [(&str, &str); 9] = [
     ("block_2d", "kNVTEQuantizationConfigNVFP42DQuantization"),
     ("row_scaled", "kNVTERowScaledNVFP4"),
     ("scale_bound", "kNVTENVFP4E4M3Max"),
+    ("group_align", "mxcast_set_group_align"),
     ("group_columns", "kNVTEGroupedLastDims"),
 ];
 

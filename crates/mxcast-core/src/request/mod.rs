@@ -21,6 +21,7 @@ pub use dequantize::{Dequantize, Swizzle};
 pub use groups::Groups;
 pub use input::{DBias, Input};
 pub use linear::{Linear, LinearInput, QuantizedView};
+pub use operands::check_together;
 pub use quantize::{Quantize, Rng};
 pub use rows::Norm;
 pub use unquantized::{Activate, ComputeAmax, Hadamard};

@@ -1,6 +1,6 @@
 //! The rules that hold for every tensor of a call: one device, no null, no overlap with an output.
 
-use std::ptr;
+use std::{iter, ptr};
 
 use arrayvec::ArrayVec;
 
@@ -169,6 +169,24 @@ impl Operands {
     pub fn noop(&mut self, flag: &Option<Tensor>) -> Checked<*const f32> {
         self.floats("noop", flag, 1, Access::Read).map(<*mut f32>::cast_const)
     }
+}
+
+/// Checks the tensors of several requests that make one call, as those of one request are checked.
+#[doc(hidden)]
+pub fn check_together<'a>(
+    inputs: impl IntoIterator<Item = (&'static str, Option<Tensor<'a>>)>,
+    outputs: impl IntoIterator<Item = (&'static str, Option<Tensor<'a>>)>,
+) -> Checked {
+    let mut operands = Operands::new();
+    let inputs = inputs.into_iter().zip(iter::repeat(Access::Read));
+    for ((name, tensor), access) in
+        inputs.chain(outputs.into_iter().zip(iter::repeat(Access::Write)))
+    {
+        if let Some(tensor) = tensor {
+            operands.claim_bytes(name, &tensor, tensor.bytes(), access)?;
+        }
+    }
+    Ok(())
 }
 
 /// Checks that a tensor is aligned to its element type.
