@@ -282,6 +282,48 @@ def test_a_kernel_with_any_wrong_output_is_not(register, call, options):
         assert_same(found, expected)
 
 
+@pytest.mark.parametrize("codes", [-1, 1])
+def test_inexact_values_do_not_excuse_wrong_scales(register, codes):
+    def shift(k):
+        real = k["scale"][: len(k["x"]), : k["x"].shape[1] // 16]
+        real[...] = np.clip(np.int16(real) + codes, 0, 0x7E)
+
+    register(lambda config: factory(config, after=shift), protocol=2)
+    quantize_norm(format="nvfp4", amax=9.0)
+    assert_ran("cpu", "failed verification", "codes in scale differ")
+
+
+def altered(name, change):
+    """A right kernel that first changes one argument."""
+
+    def build(config):
+        kernel, at = factory(config), config.arguments.index(name)
+        return lambda *each: kernel(*each[:at], change(each[at]), *each[at + 1 :])
+
+    return build
+
+
+class Sizes:
+    """The first 256 of some sizes, as a tensor."""
+
+    def __init__(self, sizes):
+        self.dtype, self.data_ptr = sizes.dtype, sizes.data_ptr
+        self.shape = (min(sizes.shape[0], 256),)
+
+
+@pytest.mark.parametrize("groups", [GROUPS[1], RAGGED])
+def test_a_kernel_must_serve_hundreds_of_members(register, groups):
+    register(altered("group_sizes", Sizes), protocol=2)
+    quantize(format="mxfp8", **groups)
+    assert_ran("cpu", "failed verification", "in 300 members")
+
+
+def test_a_gate_may_take_turns_that_are_no_power_of_two(register):
+    register(altered("gate_interleave", lambda turn: turn & -turn), protocol=2)
+    activate(activation="reglu", gate_interleave=64)
+    assert_ran("cpu", "failed verification", "of out")
+
+
 def test_a_key_stands_for_one_kernel(register):
     asked = []
     for call, options in CALLS:

@@ -97,6 +97,12 @@ def test_a_wrong_kernel_is_not(register, fault, name):
     products.assert_within_bound(y, *arguments)
 
 
+def test_a_kernel_must_serve_hundreds_of_experts(register):
+    register(lambda config: factory(config, lambda k, x, w: w[256:].fill(0)), protocol=2)
+    mxcast.linear(*products.arguments("experts-list"))
+    assert_ran("cpu", "failed verification", "for 300 experts")
+
+
 def test_a_kernel_must_leave_the_rows_past_the_counts(register):
     arguments = products.arguments("experts-tensor")
     register(lambda config: factory(config, lambda k, x, w: k["out"].fill(0)), protocol=2)

@@ -164,8 +164,17 @@ impl Description {
     }
 }
 
-/// The share of codes that inexact values may change.
+/// The shares of codes and of scales that inexact values may change.
 const CHANGED_CODES: f32 = 0.005;
+const CHANGED_SCALES: f32 = 0.02;
+
+/// Checks that no more than a `share` of the `count` numbers in the tensor `name` have `changed`.
+fn few_changed(name: &str, changed: usize, count: usize, share: f32) -> Verdict {
+    match changed <= (count as f32 * share).ceil() as usize {
+        true => Ok(()),
+        false => Err(format!("{changed} of the {count} codes in {name} differ")),
+    }
+}
 
 /// One quantized value.
 struct Element {
@@ -193,19 +202,23 @@ impl Copies<'_> {
         (member.first_scale(format, direction), scales.layout)
     }
 
-    /// Scales that follow from inexact values are judged with their elements, but padding is not.
+    /// A few scales that follow from inexact values may differ, and are judged with their elements.
     pub fn scales(&self) -> Verdict {
         let name = Names::of(self.storage.direction).scale;
         if self.slack.is_none() {
             return self.pair.identical(name);
         }
         let [mut expected, mut found] = self.pair.bytes(name).map(<[u8]>::to_vec);
+        let (mut changed, mut count) = (0, 0);
         for (first, layout) in self.pair.members().iter().map(|member| self.layout(member)) {
             for index in 0..layout.lines * layout.blocks {
                 let at = first + layout.offset(index / layout.blocks, index % layout.blocks);
+                changed += usize::from(expected[at] != found[at]);
                 (expected[at], found[at]) = (0, 0);
             }
+            count += layout.lines * layout.blocks;
         }
+        few_changed(name, changed, count, CHANGED_SCALES)?;
         match expected.iter().zip(found).position(|(&expected, found)| expected != found) {
             None => Ok(()),
             Some(at) => {
@@ -275,9 +288,7 @@ impl Copies<'_> {
             }
             count += rows * cols;
         }
-        if changed > (count as f32 * CHANGED_CODES).ceil() as usize {
-            return Err(format!("{changed} of the {count} codes in {name} differ"));
-        }
+        few_changed(name, changed, count, CHANGED_CODES)?;
         let [expected, found] = self
             .pair
             .bytes(name)

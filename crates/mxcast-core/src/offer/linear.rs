@@ -2,7 +2,7 @@
 
 use super::Access::{Read, Write};
 use super::cast::{self, Names};
-use super::trial::{Pair, Trial, Verdict, step};
+use super::trial::{Pair, Trial, Verdict, member_count, sizes_at_ends, step};
 use super::values::{finite, mix, value};
 use super::{Description, Operation, View};
 use crate::groups::{Extent, Split};
@@ -99,9 +99,9 @@ fn amax(random: u32) -> f32 {
 }
 
 impl Linear {
-    /// The same kind of job with another shape. Experts are three.
+    /// The same kind of job with another shape.
     fn resized(mut self, [tokens, rows, cols]: [usize; 3]) -> Self {
-        let split = self.extent.split.map(|split| Split { count: 3, ..split });
+        let split = self.extent.split.map(|split| Split { count: member_count(rows), ..split });
         self.tokens = tokens;
         self.extent = Extent { rows: rows * split.map_or(1, |split| split.count), cols, split };
         let x_extent = self.x_extent();
@@ -147,7 +147,9 @@ impl Operation for Linear {
 
     fn trials(&self, _: bool) -> Vec<Trial> {
         let trial = |shape @ [m, n, k]: [usize; 3]| {
-            let experts = if self.config.experts { " for 3 experts" } else { "" };
+            let count = member_count(n);
+            let experts =
+                if self.config.experts { format!(" for {count} experts") } else { String::new() };
             let label = format!("[{m}, {k}] times [{n}, {k}]{experts}");
             let mut trial = Trial::new(Job::Linear(self.resized(shape)), label);
             trial.fill_floats("x", |shape, index| value(shape, index, 0, -3..1));
@@ -156,8 +158,8 @@ impl Operation for Linear {
             if let Some(storage) = self.config.quantized_x {
                 X.fill(&mut trial, storage, 2);
             }
-            // One expert has no tokens, and some tokens have no expert.
-            trial.fill_integers("group_sizes", &[m / 3, 0, m - m / 3 - m / 7].map(|n| n as i64));
+            // Some experts have no tokens, and some tokens have no expert.
+            trial.fill_integers("group_sizes", &sizes_at_ends(m / 3, m - m / 3 - m / 7, count));
             trial
         };
         SHAPES.map(trial).into()

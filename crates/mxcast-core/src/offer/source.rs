@@ -95,7 +95,7 @@ impl Source {
         let other =
             ActivationParameters { limit: 1.5, alpha: 1.25, offset: 0.5, beta1: 2.0, beta2: 3.0 };
         let (parameters, turn, eps) =
-            if is_usual { (ActivationParameters::default(), 32, 1e-6) } else { (other, 64, 0.25) };
+            if is_usual { (ActivationParameters::default(), 32, 1e-6) } else { (other, 96, 0.25) };
         self.parameters = parameters;
         if self.gate_interleave != 0 {
             self.gate_interleave = turn;

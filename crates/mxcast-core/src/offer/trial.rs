@@ -16,6 +16,19 @@ const GUARD_BYTES: usize = 64 << 10;
 pub(super) const SHAPES: [[usize; 2]; 5] =
     [[128, 128], [256, 384], [161, 208], [1, 16], [4224, 128]];
 
+/// The members of a group in the trial whose members have `rows`. Where they are the least, there
+/// are more than a warp or a thread block can find in one step.
+pub(super) fn member_count(rows: usize) -> usize {
+    if rows == 1 { 300 } else { 3 }
+}
+
+/// The sizes of `count` members, of which only the first and the last are not empty.
+pub(super) fn sizes_at_ends(first: usize, last: usize, count: usize) -> Vec<i64> {
+    let mut sizes = vec![0; count];
+    (sizes[0], sizes[count - 1]) = (first as i64, last as i64);
+    sizes
+}
+
 /// The first difference that matters, in words.
 pub type Verdict = Result<(), String>;
 
@@ -132,33 +145,36 @@ fn float(view: &View) -> Float {
     Float::of(view.dtype).expect("the tensor holds floats")
 }
 
-/// The extent of a trial: a lone matrix, or three members.
+/// The extent of a trial: a lone matrix, or a group.
 pub(super) struct Division {
     pub extent: Extent,
     /// The rows and the columns of the members, for those that vary.
-    sizes: [[i64; 3]; 2],
+    sizes: [Vec<i64>; 2],
     pub members: Vec<Member>,
 }
 
 impl Division {
     /// An extent of the same kind as `like`, whose first member has about this shape. Its rows are
     /// a multiple of `multiples[0]`; if `like` is ragged, sizes that vary need only be multiples of
-    /// `multiples`. Where sizes vary, one member is empty and some capacity is left over.
+    /// `multiples`. Where sizes vary, inner members are empty and some capacity is left over.
     pub fn new(like: &Extent, [rows, cols]: [usize; 2], multiples: [usize; 2]) -> Self {
         let align = if like.is_ragged() { multiples } else { [GRANULE; 2] };
-        let split = like.split.map(|split| Split { count: 3, align, ..split });
+        let count = member_count(rows);
+        let split = like.split.map(|split| Split { count, align, ..split });
         let rows = rows.next_multiple_of(multiples[0]);
         let third = rows.min(SHAPES[4][0] / 3);
         // The lowest bit takes a ragged size off the edge of a tile.
         let [high, wide] = [(third, align[0]), (cols, align[1])]
             .map(|(size, align)| (size | usize::from(align < GRANULE)).next_multiple_of(align));
-        let mut sizes = [[high, 0, 2 * high], [wide, 0, GRANULE]].map(|all| all.map(|n| n as i64));
+        // A member of whole tiles has no padding, even in a ragged group.
+        let last = if high < GRANULE { GRANULE } else { 2 * high };
+        let mut sizes = [sizes_at_ends(high, last, count), sizes_at_ends(wide, GRANULE, count)];
         let [rows, cols] = match (split, like.rows_vary(), like.cols_vary()) {
             (None, ..) => [rows, cols],
-            (_, false, false) => [3 * third, cols],
-            (_, true, false) => [3 * high + GRANULE, cols],
+            (_, false, false) => [count * third, cols],
+            (_, true, false) => [high + last + GRANULE, cols],
             (_, false, true) => [high, wide + 2 * GRANULE],
-            (_, true, true) => [1, high * (wide + 3 * GRANULE)],
+            (_, true, true) => [1, high * wide + (last + high) * GRANULE],
         };
         let [row_sizes, col_sizes] =
             sizes.each_mut().map(|sizes| Integers { data: sizes.as_mut_ptr().cast(), wide: true });
