@@ -369,3 +369,20 @@ TEST(a_factor_for_each_row_without_a_gate) {
   nvte_scaled_dsrelu(grad, x, factors, unquantized(M, N), factors_grad, nullptr);
   check_factors_grad(factors_grad, grads, unscaled);
 }
+
+TEST(an_amax_takes_the_factors_of_its_config) {
+  const Tensor x(bfloats({2, 16}, Floats(32, 1.5))), factors(floats({2, -4}));
+  Tensor q = quantized(kNvfp4, 2, 16, kRowwise).set(kNVTEAmax, floats({9}));
+  Config config;
+  ok(mxcast_set_row_factors(config, factors, nullptr));
+  nvte_compute_amax_with_config(x, q, config, nullptr);
+  CHECK(q.at(kNVTEAmax).floats() == Floats{6});
+}
+
+TEST(an_expert_with_no_tokens_has_no_factors) {
+  const Tensor x = values(0, 128), grad = values(0, 64), none(floats({}));
+  nvte_scaled_swiglu(x, none, quantized(kMxfp8, 0, 64), 0, nullptr);
+  nvte_scaled_dswiglu(grad, x, none, unquantized(0, 128), Tensor(floats({})), 0, nullptr);
+  REFUSED(nvte_scaled_swiglu(values(1, 128), none, unquantized(1, 64), 0, nullptr),
+          "row_factors's kNVTERowwiseData is not set");
+}

@@ -167,6 +167,14 @@ TEST(rows_to_spare_need_no_memory) {
   };
   CHECK(results(with_spare_rows) == results([](const Tensor &same) { return same; }));
 
+  // The amaxes that NVFP4 needs first end there too. This input is labelled as it is allocated.
+  const Tensor x = exact.values(n);
+  const Tensor expected = exact.quantized(kNvfp4, n).set(kNVTEAmax, floats({8, 8, 8, 8}));
+  const Tensor found = with_spare_rows(expected).set(kNVTEAmax, floats({9, 9, 9, 9}));
+  nvte_group_amax_graph_safe(x, expected, nullptr);
+  nvte_group_amax_graph_safe(with_spare_rows(x).set(kNVTERowwiseData, x.data()), found, nullptr);
+  CHECK(found.at(kNVTEAmax).floats() == expected.at(kNVTEAmax).floats());
+
   if (on_host()) {
     const Tensor q = exact.quantized(kMxfp8, n).set(kNVTERowwiseScaleInv, {kMxfp8.scale, {2048}});
     REFUSED(nvte_group_quantize(exact.values(n), q, nullptr, nullptr),

@@ -83,6 +83,17 @@ TEST(a_norm_adds_its_residual_first) {
   CHECK(padded.contents() == cast(stored, kMxfp8).contents());
 }
 
+TEST(a_norm_of_no_rows_has_no_statistics) {
+  const Tensor weight = per_column(2), none(floats({}));
+  const auto norm = [&](const Tensor &x, const Tensor &y) {
+    with_workspace([&](auto &workspace) {
+      nvte_layernorm_fwd(x, weight, weight, kEps, y, none, none, workspace, 0, false, nullptr);
+    });
+  };
+  norm(values(0, N), unquantized(0, N)), norm(values(0, N), quantized(kMxfp8, 0, N));
+  REFUSED(norm(values(1, N), unquantized(1, N)), "kNVTERowwiseData is not set");
+}
+
 TEST(bad_norm_arguments) {
   const Tensor x = values(M, N), q = quantized(kMxfp8, M, N), weight = per_column(2),
                rstd = per_row();

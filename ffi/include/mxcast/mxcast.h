@@ -48,8 +48,8 @@ mxcast_status mxcast_set_global_scale(NVTEQuantizationConfig config, NVTETensor 
  * errors. */
 mxcast_status mxcast_set_search(NVTEQuantizationConfig config, int enabled, NVTETensor importance);
 
-/* Makes casts multiply each row by a factor, after any activation, as nvte_scaled_swiglu does.
- * row_factors_grad is for a backward pass through an activation, and receives their gradient. */
+/* Makes casts and amaxes multiply each row by a factor, after any activation, as nvte_scaled_swiglu
+ * does. In a backward pass through an activation, row_factors_grad receives their gradient. */
 mxcast_status mxcast_set_row_factors(NVTEQuantizationConfig config, NVTETensor row_factors,
                                      NVTETensor row_factors_grad);
 

@@ -24,8 +24,11 @@ fn compute_amax(
         let rule = format_args!("it must have {count} element(s)");
         return Err(Error::shape(output.label(Slot::Amax), amax.shape.sizes(), rule));
     }
-    let noop = config.get_or_default("config")?.noop.if_given("the noop tensor")?;
-    FindAmax { first_only: true, noop, ..FindAmax::default() }.run(input, output, stream)
+    let config = config.get_or_default("config")?;
+    let noop = config.noop.if_given("the noop tensor")?;
+    let row_factors = config.row_factors.unless_null("row_factors")?;
+    FindAmax { first_only: true, noop, row_factors, ..FindAmax::default() }
+        .run(input, output, stream)
 }
 
 c_functions! {

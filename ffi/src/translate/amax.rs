@@ -2,6 +2,7 @@
 
 use mxcast::{ComputeAmax, Error, Result};
 
+use super::quantized::Quantized;
 use super::{Memory, Operand, Roles, run_all};
 use crate::handles::Slot;
 use crate::types::RawStream;
@@ -14,6 +15,7 @@ pub struct FindAmax {
     pub row_scaled: bool,
     pub hadamard: Option<u16>,
     pub noop: Option<Operand>,
+    pub row_factors: Option<Operand>,
 }
 
 impl FindAmax {
@@ -28,14 +30,21 @@ impl FindAmax {
 
     /// Runs it on one tensor or group, without allocating.
     pub fn run(&self, input: Operand, output: Operand, stream: RawStream) -> Result<()> {
-        match Memory::settle(|memory| self.request(&input, &output, memory))? {
+        let allocated = output.group.and_then(|_| Quantized::new(output).ok()?.allocated_rows());
+        let [input, output] = match allocated.filter(|_| input.matrix() == output.matrix()) {
+            Some(rows) => [input, output].map(|group| group.first_rows(rows)),
+            None => [input, output],
+        };
+        let row_factors = self.row_factors.map(|factors| factors.for_rows_of(&input));
+        let pass = Self { row_factors, ..*self };
+        match Memory::settle(|memory| pass.request(&input, &output, memory))? {
             Some((request, roles)) => super::run(&request, &roles, stream),
             None => Ok(()),
         }
     }
 
     fn request<'a>(
-        &self,
+        &'a self,
         input: &'a Operand,
         output: &'a Operand,
         memory: &mut Memory,
@@ -53,6 +62,9 @@ impl FindAmax {
         if let Some(group) = output.group {
             output.check_matches(input, input.matrix())?;
             request.input.groups = if group.varies() { output } else { input }.members(memory)?;
+        }
+        if let Some(factors) = &self.row_factors {
+            request.input.row_factors = Some(factors.per_row(input.matrix().0, memory)?);
         }
         (request.row_scaled, request.hadamard) = (self.row_scaled, self.hadamard);
         request.noop = self.noop.map(|noop| noop.view(Slot::RowwiseData, memory)).transpose()?;

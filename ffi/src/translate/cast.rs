@@ -95,11 +95,10 @@ impl Cast {
         Ok(self)
     }
 
-    /// Sets a factor for each row, and where their gradient goes. Those of a group may be longer.
+    /// Sets a factor for each row, and where their gradient goes.
     pub fn row_factors(&mut self, factors: Option<Operand>, grad: Option<Operand>) -> &mut Self {
-        let most = if self.input.group.is_some() { self.input.matrix().0 } else { usize::MAX };
         [self.row_factors, self.row_factors_grad] =
-            [factors, grad].map(|each| Some(each?.at_most(most)));
+            [factors, grad].map(|each| Some(each?.for_rows_of(&self.input)));
         self
     }
 
@@ -182,6 +181,10 @@ impl Cast {
         run_all(&requests, stream)
     }
 
+    fn rows(&self) -> usize {
+        self.input.matrix().0
+    }
+
     #[inline]
     fn roles(&self) -> Roles<'_> {
         let grad = self.grad.as_ref().map(|grad| ("grad", grad));
@@ -198,7 +201,7 @@ impl Cast {
             input.grad = Some(grad.values(memory)?);
         }
         if let Some(factors) = &self.row_factors {
-            input.row_factors = Some(factors.values(memory)?);
+            input.row_factors = Some(factors.per_row(self.rows(), memory)?);
         }
         self.output.check_matches(&self.input, input.matrix())?;
         if self.output.group.is_some() {
@@ -261,10 +264,10 @@ impl Cast {
             request.importance = data(self.config.importance.unless_null("importance")?, memory)?;
         }
         if let Some(norm) = &self.norm {
-            request.norm = Some(norm.views(memory)?);
+            request.norm = Some(norm.views(self.rows(), memory)?);
         }
         if let Some(gradient) = &self.row_factors_grad {
-            request.row_factors_grad = Some(gradient.values(memory)?);
+            request.row_factors_grad = Some(gradient.per_row(self.rows(), memory)?);
         }
         if !self.noop.is_null() {
             request.noop = data(self.noop_flag()?, memory)?;
@@ -345,8 +348,10 @@ impl Cast {
             self.complete_input(&mut request.input, memory)?;
             request.amax = self.output.pointed(Slot::Amax, memory)?;
             request.dbias = self.sums(&request.input, memory)?;
-            request.norm = self.norm.as_ref().map(|norm| norm.views(memory)).transpose()?;
-            request.row_factors_grad = Operand::values_of(&self.row_factors_grad, memory)?;
+            let (norm, gradient) = (self.norm.as_ref(), self.row_factors_grad.as_ref());
+            request.norm = norm.map(|norm| norm.views(self.rows(), memory)).transpose()?;
+            request.row_factors_grad =
+                gradient.map(|it| it.per_row(self.rows(), memory)).transpose()?;
             Ok(request)
         })?;
         self.submit(&request, request.dbias.is_some(), stream)

@@ -24,13 +24,15 @@ pub struct NormOperands {
 }
 
 impl NormOperands {
-    pub fn views(&self, memory: &mut Memory) -> Result<Norm<'_>> {
-        let mut norm = Norm::new(self.kind, self.weight.values(memory)?, self.rstd.values(memory)?);
+    /// The norm of an input with so many `rows`.
+    pub fn views(&self, rows: usize, memory: &mut Memory) -> Result<Norm<'_>> {
+        let mut norm =
+            Norm::new(self.kind, self.weight.values(memory)?, self.rstd.per_row(rows, memory)?);
         (norm.zero_centered, norm.eps) = (self.zero_centered, self.eps);
         norm.bias = Operand::values_of(&self.bias, memory)?;
         norm.residual = Operand::values_of(&self.residual, memory)?;
         norm.residual_out = Operand::values_of(&self.residual_out, memory)?;
-        norm.mean = Operand::values_of(&self.mean, memory)?;
+        norm.mean = self.mean.as_ref().map(|mean| mean.per_row(rows, memory)).transpose()?;
         Ok(norm)
     }
 }

@@ -114,9 +114,10 @@ impl Operand {
         Self { part: Part::Rows(0, [rows, self.matrix().1]), ..self }
     }
 
-    /// A tensor without the values that follow its first `len`, if it has any.
-    pub fn at_most(self, len: usize) -> Self {
-        let is_longer = self.buffer(Slot::RowwiseData).shape.len() > len;
+    /// A tensor with a value for each row of `input`. That of a group may have more, to be left out.
+    pub fn for_rows_of(self, input: &Self) -> Self {
+        let (len, _) = input.matrix();
+        let is_longer = input.group.is_some() && self.buffer(Slot::RowwiseData).shape.len() > len;
         if is_longer { Self { part: Part::Rows(0, [1, len]), ..self } } else { self }
     }
 
@@ -217,6 +218,13 @@ impl Operand {
             }
             (None, _) => self.view(data, memory),
         }
+    }
+
+    /// The [values](Self::values) of an argument with one for each of `rows`. Without rows, it
+    /// looks as if it were not set.
+    pub fn per_row(&self, rows: usize, memory: &mut Memory) -> Result<Tensor<'_>> {
+        let data = Slot::RowwiseData;
+        if rows == 0 && !self.has(data) { self.view(data, memory) } else { self.values(memory) }
     }
 
     /// The [values](Self::values) of an optional argument.
