@@ -121,6 +121,29 @@ def test_what_saw_nothing_is_named_and_gets_safe_values(tmp_path):
     assert "saw no token" in warning and f"{bank}: {str(unseen)[1:-1]}" in warning
 
 
+def test_experts_that_are_separate_layers_get_safe_values_too(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 128, "d_model": 32, "d_ff": 32, "d_kv": 16, "num_experts": 64}
+    depths = {"num_layers": 2, "num_sparse_encoder_layers": 1, "num_decoder_layers": 1}
+    config = tf.SwitchTransformersConfig(**sizes, **depths, decoder_start_token_id=0)
+    tf.SwitchTransformersForConditionalGeneration(config).save_pretrained(tmp_path / "source")
+    stats, summary = calibrate(tmp_path / "source", tmp_path)
+    bank, unseen = min(summary["unseen_experts"].items())
+    amaxes = [stats[f"{bank}.expert_{expert}.wo.weight.amax"] for expert in range(64)]
+    assert amaxes[unseen[0]] == max(amaxes) > min(amaxes)
+    options = ["--calibration", tmp_path / "stats", "--activations"]
+    models.convert(tmp_path / "source", tmp_path, *options)
+
+
+def test_a_single_file_wins_over_the_index_of_an_earlier_save(tmp_path):
+    model, source = models.generated("llama"), tmp_path / "source"
+    model.save_pretrained(source, max_shard_size="60KB")
+    model.model.layers[0].mlp.up_proj.weight.data *= 2
+    save_file(model.state_dict(), source / "model.safetensors")
+    calibrate(source, tmp_path)
+    models.convert(source, tmp_path, "--calibration", tmp_path / "stats")
+
+
 def test_a_packed_model_has_the_statistics_of_its_twin_and_keeps_its_values(moe, tmp_path):
     packed, text = models.convert(moe, tmp_path), tmp_path / "text"
     commands.write_text(text)

@@ -151,6 +151,8 @@ def test_files(folder, files, reason):
     whole = (folder / "model.safetensors").read_bytes()
     (folder / "again.safetensors").write_bytes(whole)
     (folder / "cut.safetensors").write_bytes(whole[:-1])
+    # An index that did not name the single file would be stale.
+    files = files | {"model.norm.weight": "model.safetensors"}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
     assert_refused(folder, reason)
 

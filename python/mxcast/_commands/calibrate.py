@@ -9,6 +9,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from ..torch._declared import Refusal
 from . import calibration_file, models, statistics, windows
 from .console import Failure, Progress, say
 
@@ -24,17 +25,17 @@ def run(args: argparse.Namespace, text: str | None) -> None:
         for window in chosen:
             models.predict(model, window)
             progress.advance(len(window))
-    # What text never reaches, such as a vision tower, is left out.
-    watched = {name: inputs for name, inputs in watched.items() if inputs.tokens.any()}
+    watched, unseen = statistics.settle(watched)
     try:
         with tempfile.TemporaryDirectory(dir=output.parent, prefix=".mxcast-") as staging:
             draft = Path(staging, "draft")
             weights = calibration_file.write(draft, args.source, model, watched)
             draft.replace(output)
+    except Refusal as why:
+        raise Failure(f"cannot read {args.source}: {why}") from why
     except (OSError, SafetensorError) as error:
         raise Failure(f"cannot write {output}: {error}") from error
 
-    unseen = _unseen_experts(watched)
     if args.json:
         summary = {"output": str(output), "text": args.text and str(args.text), "tokens": tokens}
         summary |= {"device": str(device), "weights": weights, "unseen_experts": unseen}
@@ -61,12 +62,3 @@ def _check_output(path: Path, force: bool) -> None:
         raise Failure(f"{path} exists, and is no calibration: remove it, or choose another name")
     if not force:
         raise Failure(f"{path} exists: pass --force to replace it")
-
-
-def _unseen_experts(watched: dict[str, statistics.Inputs]) -> dict[str, list[int]]:
-    """The numbers of the experts that saw no token, by the module that holds them."""
-    return {
-        name.rpartition(".")[0]: (inputs.tokens == 0).nonzero().flatten().tolist()
-        for name, inputs in watched.items()
-        if not inputs.tokens.all()
-    }

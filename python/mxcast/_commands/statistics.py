@@ -1,5 +1,7 @@
 """Watches the inputs of a model's linear layers and experts while it runs."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..torch._packed import PackedExperts, holds_experts, projections
+
+#: The weight of an expert that is an ordinary module: its bank, its number and the rest.
+_SEPARATE_EXPERT = re.compile(r"(.+\.experts)\.(?:expert_)?(\d+)\.(.+)")
 
 
 class Inputs:
@@ -24,6 +29,9 @@ class Inputs:
             self.tokens[expert] += len(rows)
             self._squares[expert] += rows.double().square().sum(0)
             self._amax[expert] = self._amax[expert].maximum(rows.abs().max().float())
+
+    def take_largest_amax(self, others: "list[Inputs]") -> None:
+        self._amax.fill_(max(other._amax.max().item() for other in others))
 
     def summary(self) -> tuple[Tensor, Tensor]:
         """The mean square of each column, and the amax. None of them is zero.
@@ -45,6 +53,28 @@ def watch(model: nn.Module) -> dict[str, Inputs]:
     for name, module in model.named_modules():
         found |= {f"{name}.{weight}": inputs for weight, inputs in _hook(module)}
     return found
+
+
+def settle(watched: dict[str, Inputs]) -> tuple[dict[str, Inputs], dict[str, list[int]]]:
+    """What is worth keeping, and the numbers of the experts that saw no token, by their module.
+
+    What text never reaches, such as a vision tower, is left out. An expert is kept if any expert
+    beside it ran.
+    """
+    kept = {name: inputs for name, inputs in watched.items() if inputs.tokens.any()}
+    unseen, ran = defaultdict(set), defaultdict(list)
+    for name, inputs in kept.items():
+        if match := _SEPARATE_EXPERT.fullmatch(name):
+            ran[match[1], match[3]].append(inputs)
+        for expert in (inputs.tokens == 0).nonzero().flatten().tolist():
+            unseen[name.rpartition(".")[0]].add(expert)
+    for name, inputs in watched.items():
+        match = _SEPARATE_EXPERT.fullmatch(name)
+        if match and name not in kept and (others := ran[match[1], match[3]]):
+            inputs.take_largest_amax(others)
+            kept[name] = inputs
+            unseen[match[1]].add(int(match[2]))
+    return kept, {bank: sorted(experts) for bank, experts in unseen.items()}
 
 
 def _hook(module: nn.Module) -> Iterator[tuple[str, Inputs]]:

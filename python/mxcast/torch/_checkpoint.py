@@ -102,6 +102,9 @@ def open_files(folder: Path, stack: contextlib.ExitStack) -> dict[str, Any]:
     index = {}
     if (folder / INDEX).exists():
         index = mapping(f"the weight_map of {INDEX}", read_json(folder / INDEX).get("weight_map"))
+    # As in transformers, a single file wins over an index left by an earlier save.
+    if (folder / SINGLE_FILE).exists() and SINGLE_FILE not in index.values():
+        index = {}
     files = {}
     for shard in dict.fromkeys(map(str, index.values())) or [SINGLE_FILE]:
         if Path(shard).is_absolute() or ".." in Path(shard).parts:
