@@ -1,6 +1,7 @@
 """Checkpoints with quantized activations: every such claim of the table, tried on vLLM."""
 
 import functools
+import json
 
 import pytest
 from judge import with_vllm
@@ -58,3 +59,12 @@ def test_a_calibration_reaches_every_layer_that_transformers_renames(model_type,
     options = ["--calibration", calibration(model), "--activations", "--dry-run"]
     summary = mxcast("convert", model, tmp_path / "checkpoint", *options)
     assert any(".experts." in layer["name"] for layer in summary["quantized"])
+
+
+def test_a_model_with_stages_besides_text_is_evaluated(source, tmp_path, capsys):
+    model, checkpoint = source("qwen3_omni_moe", True), tmp_path / "checkpoint"
+    mxcast("convert", model, checkpoint)
+    options = ["--against", str(model), "--tokens=128", "--window=8", "--json"]
+    capsys.readouterr()
+    assert main(["evaluate", str(checkpoint), *options]) == 0
+    assert 0 < json.loads(capsys.readouterr().out)["kl_divergence"] < 0.5

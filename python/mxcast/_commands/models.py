@@ -11,7 +11,7 @@ import transformers
 from torch import Tensor
 
 from ..torch._declared import Refusal, quantization_config
-from ..torch._load import architecture, load_model, some
+from ..torch._load import architecture, load_model, some, text_stage
 from .console import Failure, say
 
 
@@ -85,11 +85,6 @@ def _load_floats(folder: Path, model_class: Any, dtype: torch.dtype, is_fp8: boo
     for parameter in model.parameters() if is_fp8 else ():
         parameter.data = parameter.data.to(dtype)
     return model
-
-
-def text_stage(model: Any) -> Any:
-    """The part of a model that reads and writes text. Only Qwen's Omni models have others."""
-    return getattr(model, "thinker", model)
 
 
 def predict(model: Any, window: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,9 @@ import torch
 import transformers
 from torch import Tensor
 
+from ..torch._load import text_stage
 from .arguments import FEWEST_TOKENS
 from .console import Failure, Progress
-from .models import text_stage
 
 #: A checkpoint must not be judged on the text that it was calibrated with.
 SEEDS = {"calibrate": 1, "evaluate": 2}

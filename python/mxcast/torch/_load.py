@@ -170,6 +170,7 @@ def _try_out(model: Any) -> None:
     """Some models multiply by a layer's weight themselves. Only running one can show that."""
     if model.main_input_name != "input_ids" or not model.can_generate():
         return
+    model = text_stage(model)
     ids = torch.ones(1, 2, dtype=torch.int64, device=model.device)
     inputs = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     try:
@@ -177,6 +178,11 @@ def _try_out(model: Any) -> None:
             model(input_ids=ids, attention_mask=ids, **inputs)
     except (NoValues, AttributeError, TypeError) as error:
         raise Refusal(f"the model cannot run packed: {error}") from error
+
+
+def text_stage(model: Any) -> Any:
+    """The part of a model that reads and writes text. Only Qwen's Omni models have others."""
+    return getattr(model, "thinker", model)
 
 
 def some(names: Collection[str]) -> str:
