@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+import transformers as tf
 from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import init_device_mesh
@@ -116,6 +117,21 @@ def test_a_filter_for_linear_layers_judges_experts_too():
     assert EXPERTS in emulate_linears(moe(), "nvfp4", filter=accepts)
     assert seen == [(64, 192), (96, 64)]
     assert EXPERTS not in emulate_linears(moe(), "nvfp4", filter=lambda _, x: x.in_features == 64)
+
+
+def test_a_filter_that_cannot_judge_experts_leaves_them():
+    linears = {name: True for name, layer in moe().named_modules() if isinstance(layer, nn.Linear)}
+    for accepts in (lambda _, layer: layer.weight.abs().max() < 10, lambda name, _: linears[name]):
+        with pytest.warns(UserWarning, match="filter raises .*Error for stacks of experts"):
+            assert emulate_linears(moe(), "nvfp4", filter=accepts) == list(linears)
+
+
+def test_a_model_may_have_several_text_configs():
+    model = nn.ModuleDict({"q_proj": nn.Linear(32, 32), "k_proj": nn.Linear(32, 32)})
+    model.config = tf.PreTrainedConfig(text_encoder=tf.T5Config(), decoder=tf.T5Config())
+    with pytest.raises(ValueError, match="Multiple"):
+        model.config.get_text_config()
+    assert emulate_linears(model, "nvfp4") == ["q_proj", "k_proj"]
 
 
 def test_experts_that_compute_in_their_own_way_stay_with_a_warning():

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FAMILIES = {
     "llama": {},
     "qwen3_moe": {"num_experts": 4},
+    "granitemoe": {"num_local_experts": 4},
     "mixtral": {"num_local_experts": 4},  # other names for the experts and their block
     "gpt_neox": {},  # a head that is renamed while loading, and biases
     "nemotron_h": {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
@@ -63,6 +64,7 @@ def assert_loads_as(folder, model):
         ("mixtral", "mxfp4"),
         ("gpt_neox", "nvfp4"),
         ("nemotron_h", "nvfp4"),
+        ("granitemoe", "nvfp4"),
         ("gpt_oss", "mxfp4"),
         ("gpt_oss", "nvfp4"),
     ],
@@ -130,6 +132,16 @@ def test_layers_that_do_not_emulate_stay(tmp_path):
     export(model, tmp_path)
     assert_loads_as(tmp_path, model)
     assert "lm_head.weight" not in stored(tmp_path)
+
+
+def test_converting_an_export_warns_of_the_layers_that_it_adds(tmp_path):
+    model = emulated("mxfp4", filter=lambda name, _: name.endswith("_proj") and "down" not in name)
+    export(model, tmp_path / "exported")
+    command = ["mxcast", "convert", tmp_path / "exported", tmp_path / "new", "--format=mxfp4"]
+    command += ["--activations", "--dry-run", "--json"]
+    added = "layers that the source kept out of FP4 are quantized, such as model.layers.0.mlp.down"
+    assert added in subprocess.check_output(command, text=True)
+    assert added not in subprocess.check_output([*command, "--ignore=re:.*down_proj"], text=True)
 
 
 def test_a_multimodal_model_has_the_names_that_it_is_published_with(tmp_path):

@@ -28,8 +28,8 @@ template <class C, class S> struct Quantize : Discard<C> {
     auto record = [&](const Side& side) {
       if (!side.record || threadIdx.x >= WARP) return;
       ROLLED for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += WARP)
-        side.record[i] =
-            TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
+          side.record[i] =
+          TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
     };
     if constexpr (!MX) record(arguments.rowwise), record(arguments.columnwise);
   }

@@ -77,7 +77,9 @@ pub fn sharing_a_scale(modules: &[Module], hints: &Hints) -> Vec<Vec<usize>> {
     for group in fused(&names, hints) {
         let (Module { name, shape }, mut place) = (modules[group[0]], groups.len());
         if !is_output_projection(name) {
-            place = *by_input.entry((parent(name), shape.last())).or_insert(place);
+            // transformers moves some of Kimi's projections into a child as it loads them.
+            let owner = parent(name).trim_end_matches(".forget_gate");
+            place = *by_input.entry((owner, shape.last())).or_insert(place);
         }
         match groups.get_mut(place) {
             Some(earlier) => earlier.extend(group),
@@ -96,6 +98,14 @@ mod tests {
         let names = ["a.k_proj", "a.o_proj", "a.q_proj", "a.v_proj", "e.0.w1", "e.1.w3", "xq_proj"];
         let groups = fused(&names, &Hints::default());
         assert_eq!(groups, [vec![1], vec![2, 0, 3], vec![4], vec![5], vec![6]]);
+    }
+
+    #[test]
+    fn a_layer_shares_its_scale_under_its_stored_name_and_its_name_in_memory() {
+        for name in ["attn.f_b_proj", "attn.forget_gate.f_b_proj"] {
+            let modules = [name, "attn.g_b_proj"].map(|name| Module { name, shape: &[64, 16] });
+            assert_eq!(sharing_a_scale(&modules, &Hints::default()), [[0, 1]]);
+        }
     }
 
     #[test]

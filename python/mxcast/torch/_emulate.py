@@ -103,8 +103,21 @@ def _chosen(model: nn.Module, format: str, filter: Filter | str | None) -> dict[
         name: layer
         for name, layer in model.named_modules()
         if plain_class(layer) in (nn.Linear, EmulatedLinear) or holds_experts(layer)
-        if filter is None or all(filter(name, linear) for linear in _as_linears(layer))
+        if filter is None or _accepts(filter, name, layer)
     }
+
+
+def _accepts(filter: Filter, name: str, layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Linear):
+        return filter(name, layer)
+    linears = _as_linears(layer)
+    try:
+        return all(filter(name, linear) for linear in linears)
+    except Exception as error:
+        # A filter for linear layers may read their values, or look their names up.
+        kind = type(error).__name__
+        warnings.warn(f"filter raises {kind} for stacks of experts, so they stay", stacklevel=1)
+        return False
 
 
 def _as_linears(layer: nn.Module) -> list[nn.Linear]:

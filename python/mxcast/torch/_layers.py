@@ -36,15 +36,18 @@ def scale_groups(model: nn.Module, layers: Mapping[str, nn.Linear]) -> list[list
 
 def stores_stacks(model: nn.Module, format: str) -> bool:
     """Whether a checkpoint has gpt-oss's own layout, which quantizes experts and nothing else."""
-    return _is_gpt_oss(model) and format == "mxfp4"
+    return _model_type(model) == "gpt_oss" and format == "mxfp4"
 
 
-def _is_gpt_oss(model: nn.Module) -> bool:
-    return getattr(_configs(model)[0], "model_type", None) == "gpt_oss"
+def _model_type(model: nn.Module) -> str:
+    return str(getattr(_configs(model)[0], "model_type", ""))
 
 
 def _can_hold(model: nn.Module, layer: nn.Module, format: str) -> bool:
-    if _is_gpt_oss(model) and holds_experts(layer) != stores_stacks(model, format):
+    if _model_type(model) == "gpt_oss" and holds_experts(layer) != stores_stacks(model, format):
+        return False
+    # Granite stores its stacks under names that have no quantized counterpart.
+    if _model_type(model).startswith("granitemoe") and holds_experts(layer):
         return False
     # Each of the two sizes of a stack's down projection is the input size of some projection.
     sizes = layer.down_proj.shape[1:] if holds_experts(layer) else [layer.in_features]
@@ -54,7 +57,10 @@ def _can_hold(model: nn.Module, layer: nn.Module, format: str) -> bool:
 def _configs(model: nn.Module) -> tuple[object, object]:
     """The config of a transformers model's language model, then its own."""
     config = getattr(model, "config", None)
-    return getattr(config, "get_text_config", lambda: config)(), config
+    try:
+        return getattr(config, "get_text_config", lambda: config)(), config
+    except ValueError:  # It has several language models.
+        return config, config
 
 
 def _described(

@@ -177,6 +177,16 @@ pub fn about_the_plan(source: &Source, plan: &Plan) -> Vec<String> {
             )
         }));
     }
+    let (fp4, others): (Vec<_>, Vec<_>) =
+        plan.linears().partition(|linear| linear.weight.fp4_format().is_some());
+    if let Some(name) = others.iter().map(|linear| &linear.module).min().filter(|_| !fp4.is_empty())
+    {
+        warnings.push(format!(
+            "{} layers that the source kept out of FP4 are quantized, such as {name}: pass --ignore \
+             to keep them",
+            others.len()
+        ));
+    }
     let (mut total, mut staying, mut largest) = (0, 0, None);
     for tensor in &source.tensors {
         let stack = Stack::of(tensor);

@@ -138,6 +138,6 @@ fn no_scale<T>(module: &str, is_calibrated: bool) -> Result<T> {
     }
     refuse!(
         "--activations in nvfp4 needs the amax of each layer's input: run `mxcast calibrate SRC -o \
-         FILE`, and add --calibration FILE"
+         FILE` and add --calibration FILE, or choose an MX --format, which needs none"
     )
 }
