@@ -42,7 +42,7 @@ def prepare_cast(
     if columnwise_amax is not None:
         columnwise_amax = number_or_tensor(columnwise_amax, "columnwise_amax")
     if rng is not None:
-        rng = _rng_state(rng)
+        rng = rng_state(rng)
     if importance is not None:
         check_tensor(importance, "importance")
     if row_factors is not None:
@@ -81,6 +81,9 @@ def number_or_tensor(value: Any, name: str) -> Any:
     """A given amax or global scale as it crosses the FFI."""
     if type(value) is float:
         return value
+    if (framework := FRAMEWORKS.get(type(value))) is not None:
+        framework.check(value, name)
+        return value
     check_tensor(value, name)
     return as_number(value)
 
@@ -97,8 +100,12 @@ def _check_noop(noop: Array, out: Quantized | None, groups: Groups) -> None:
         )
 
 
-def _rng_state(rng: Any) -> Any:
+def rng_state(rng: Any) -> Any:
     """A seed and an offset as the signed integers that cross the FFI. Tensors pass through."""
+    if type(rng) is tuple and len(rng) == 2:
+        seed, offset = rng
+        if type(seed) is int and type(offset) is int and 0 <= seed | offset < 2**63:
+            return rng
     if type(rng) in FRAMEWORKS or not isinstance(rng, Sequence | Integral):
         check_tensor(rng, "rng")
         return rng

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._frameworks import FRAMEWORKS, Array, Framework, framework_of, is_dtensor
 from ._groups import NO_GROUPING, NO_GROUPS, Sizes
-from ._operands import backward_inputs, number_or_tensor, prepare_cast
+from ._operands import backward_inputs, number_or_tensor, prepare_cast, rng_state
 from ._options import CastKeywords, check_keywords, checked
 from ._plan import Plan, gradient_specs, make_plan
 from ._quantized import BUFFERS, Quantized, assemble, check_buffers, check_out
@@ -86,10 +86,10 @@ def quantize(
             tensors |= {"noop": noop, "group_sizes": group_sizes, "group_columns": group_columns}
             return _quantize_across_ranks(x, format, process_group, {**tensors, **options})
         framework = framework_of(x, "x")
+    inputs: tuple[Any, ...]
     try:
         if (
             columnwise_amax is None
-            and rng is None
             and noop is None
             and group_sizes is None
             and group_columns is None
@@ -107,7 +107,7 @@ def quantize(
                 plan = _plain_plan(framework, signature, format)
             if amax is not None and type(amax) is not float:
                 amax = number_or_tensor(amax, "amax")
-            inputs: tuple[Any, ...] = (x, amax)
+            inputs = (x, amax) if rng is None else (x, amax, None, None, rng_state(rng))
             if out is not None:
                 if type(out) is not Quantized or out._layout is not plan.layout:
                     check_out(out, plan)
