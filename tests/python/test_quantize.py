@@ -154,7 +154,9 @@ def test_stochastic_rounding_is_unbiased_and_repeatable():
     assert set(np.unique(rounded)) == {2, 3}
     assert rounded.mean() == pytest.approx(2.5, abs=0.01)
     assert_same(mxcast.quantize(x, "nvfp4", rng=np.array([-1, 3])), q)
-    assert raw(mxcast.quantize(x, "nvfp4", rng=(1, 3)).data) != raw(q.data)
+    other = mxcast.quantize(x, "nvfp4", rng=(1, 3))
+    assert raw(other.data) != raw(q.data)
+    assert_same(mxcast.quantize(x, "nvfp4", rng=np.array([1, 3]), global_scale=None), other)
 
 
 def test_2d_blocks_give_both_copies_the_same_values():
