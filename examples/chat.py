@@ -1,7 +1,8 @@
 """Chats with a model whose weights stay packed, on the GPU if there is one.
 
-    mxcast convert "$(hf download -q HuggingFaceTB/SmolLM2-135M-Instruct --exclude 'onnx/*')" smol
-    python examples/chat.py smol "Why is the sky blue?"
+    hf download HuggingFaceTB/SmolLM2-135M-Instruct --exclude 'onnx/*' --local-dir smol
+    mxcast convert smol smol-chat
+    python examples/chat.py smol-chat "Why is the sky blue?"
 
 With no question it answers each line that you type. It needs `transformers`.
 """
