@@ -81,9 +81,6 @@ def number_or_tensor(value: Any, name: str) -> Any:
     """A given amax or global scale as it crosses the FFI."""
     if type(value) is float:
         return value
-    if (framework := FRAMEWORKS.get(type(value))) is not None:
-        framework.check(value, name)
-        return value
     check_tensor(value, name)
     return as_number(value)
 
