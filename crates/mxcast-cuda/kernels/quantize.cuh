@@ -27,9 +27,10 @@ template <class C, class S> struct Quantize : Discard<C> {
     // afterwards, and the whole kernel would lose its uniform registers.
     auto record = [&](const Side& side) {
       if (!side.record || threadIdx.x >= WARP) return;
-      ROLLED for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += WARP)
-          side.record[i] =
-          TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
+      ROLLED for (u32 i = threadIdx.x; i < (C::GROUPED ? extent.count : 1); i += WARP) {
+        side.record[i] =
+            TensorScale<ScaleType>(side.amax_at(i), side.is_gain, arguments.range).amax;
+      }
     };
     if constexpr (!MX) record(arguments.rowwise), record(arguments.columnwise);
   }
