@@ -44,7 +44,7 @@ inline void release_successor() { simt::release_successor(); }
 template <int ROOM> struct Mailbox {
   float slots[ROOM];
   void open() { __builtin_trap(); }
-  void send(u32, u32, float) { __builtin_trap(); }
+  void send(bool, u32, u32, float) { __builtin_trap(); }
   void wait(u32) { __builtin_trap(); }
 };
 inline void prefetch(const void* address) { (void)*static_cast<const volatile u8*>(address); }
@@ -92,9 +92,18 @@ inline u32 clamp_f16x2(u32 pair, u32 limit) {
   return one(pair, limit & 0xFFFF) | one(pair >> 16, limit >> 16) << 16;
 }
 
-inline float fma_saturated(float a, float b, float c) {
-  float sum = __builtin_fmaf(a, b, c);
-  return sum > 1 ? 1 : sum > 0 ? sum : 0;
+// For sums that a double holds.
+inline float fma_truncated(float a, float b, float c) {
+  double sum = double(a) * b + c;
+  return __builtin_fabs(float(sum)) > __builtin_fabs(sum) ? from_bits(bits(sum) - 1) : sum;
+}
+
+inline float max_magnitude(float value, float limit) {
+  return __builtin_fabsf(value) > limit ? value : __builtin_copysignf(limit, value);
+}
+
+inline float min_magnitude(float value, float limit) {
+  return __builtin_fabsf(value) < limit ? value : __builtin_copysignf(limit, value);
 }
 
 struct Product {

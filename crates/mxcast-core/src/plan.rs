@@ -109,6 +109,19 @@ impl<'a> Plan<'a> {
         }))
     }
 
+    /// One pass that does the work of all, for a cast in tiles whose rows are first added up for
+    /// the gradient of their factors.
+    #[inline]
+    pub fn with_gradient_fused(&self) -> Option<Pass> {
+        let [None, Some(Job::Pass(sums)), None, Some(Job::Pass(cast)), None] = &self.jobs else {
+            return None;
+        };
+        let has_factors = matches!(sums.source.transform, Some(Transform::Factors { .. }));
+        let is_1d = matches!(&cast.epilogue, Epilogue::Blocks(blocks) if !blocks.scheme.block_2d);
+        (has_factors && is_1d && !cast.config().dbias)
+            .then_some(Pass { source: sums.source, ..*cast })
+    }
+
     /// Has the rows of `source`, which every pass so far reads, reduced once: by the first pass if
     /// it stays in rows, and otherwise by a pass before it.
     #[cold]

@@ -61,6 +61,12 @@ template <int FIRST, int END> INLINE float max_across(float value) {
   return value;
 }
 
+// The sum over each LANES neighbouring lanes.
+template <int LANES> INLINE float sum_across(float value) {
+  UNROLL for (int mask = 1; mask < LANES; mask *= 2) value += exchange(value, mask);
+  return value;
+}
+
 // The maximum over a warp of floats that are not negative. Those order as their bits do.
 INLINE float max_of_warp(float value) {
   return from_bits(__reduce_max_sync(ALL_LANES, bits(value)));

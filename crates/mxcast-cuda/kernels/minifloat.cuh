@@ -69,24 +69,43 @@ struct UE5M3 : Minifloat<3, 15, 0xFE, 0> {
 };
 
 struct E2M1 : Minifloat<1, 1, 7, 8> {
-  // The values come from ptx::multiply, so a NaN among them is positive.
+  // With HAS_FP4. The values come from ptx::multiply, so a NaN among them is positive.
   static INLINE u32 encode_word(const float* v) {
-    if constexpr (HAS_FP4) {
-      u32 word = 0;
-      UNROLL for (int i = 0; i < 8; i += 2) word |= ptx::to_e2m1x2(v[i], v[i + 1]) << 4 * i;
-      return word;
-    }
-    auto four = [&](int first) {
-      u32 nibbles = place_less_8(v[first + 3]);
-      UNROLL for (int i = 2; i >= 0; --i) nibbles = nibbles * 16 + place_less_8(v[first + i]);
-      return nibbles + 0x8888;
-    };
-    u32 places = __byte_perm(four(0), four(4), 0x5410);
-    return places - ((places & 0x88888888) >> 3) | signs(v);
+    u32 word = 0;
+    UNROLL for (int i = 0; i < 8; i += 2) word |= ptx::to_e2m1x2(v[i], v[i + 1]) << 4 * i;
+    return word;
   }
 
-  // Times this, the codes are bits 9 to 11 of an f16.
-  static constexpr float F16_FACTOR = 0x1p-14f;
+  // Times one of these, the codes are bits 9 to 11 of an f16, or bits 2 to 4 of an E4M3.
+  static constexpr float F16_FACTOR = 0x1p-14f, E4M3_FACTOR = 0x1p-6f;
+
+  // Whether a multiplier can take such a factor on without losing bits.
+  static INLINE bool absorbs_factor(float multiplier) {
+    return fabsf(multiplier) >= 0x1p-126f / F16_FACTOR;
+  }
+
+  // Without HAS_FP4: encodes a run, whose block has this `amax`, times `multiplier`. It goes
+  // through the narrowest type that the hardware converts to. Few runs have to be clamped.
+  template <bool POWER_OF_TWO, class T>
+  static INLINE void encode_run(const Run<T>& run, float amax, float multiplier, u32 (&words)[2]) {
+    const bool absorbs = POWER_OF_TWO || absorbs_factor(multiplier);
+    const float first = absorbs ? FACTOR : 1, second = absorbs ? 1 : FACTOR;
+    float values[RUN];
+    UNROLL for (int i = 0; i < RUN; ++i) values[i] = ptx::multiply(run[i], multiplier * first);
+    if (!(absorbs & fabsf(amax * multiplier) < 7)) {
+      UNROLL for (float& value : values) value =
+          ptx::min_magnitude(value, LARGEST * first) * second;
+    }
+    UNROLL for (float& value : values) value = nearest_and_a_bit(value);
+    auto bytes = [](const float* v) {
+      const float four[4] = {v[0], v[2], v[4], v[6]};
+      if constexpr (HAS_FP8) return E4M3::encode_word(four);
+      else return high_bytes(F16::pack(four), F16::pack(four + 2));
+    };
+    UNROLL for (int i = 0; i < 2; ++i) {
+      words[i] = codes<HAS_FP8 ? 2 : 1>(bytes(values + 8 * i), bytes(values + 8 * i + 1));
+    }
+  }
 
   // Rounds stochastically: adds a random byte to the 8 bits below each code. The values come times
   // F16_FACTOR. A word holds two that are two apart.
@@ -96,9 +115,7 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
       u32 bytes = __byte_perm(random[i / 4], 0, i % 2 ? 0x4341 : 0x4240);
       return ptx::clamp_f16x2(halves, 0x0E000E00) + 2 * bytes;
     };
-    u32 even = __byte_perm(pair(0), pair(4), 0x7531), odd = __byte_perm(pair(1), pair(5), 0x7531);
-    return blend(0x77777777, blend(0x0F0F0F0F, even >> 1, odd << 3),
-                 blend(0x0F0F0F0F, even >> 4, odd));
+    return codes<1>(high_bytes(pair(0), pair(4)), high_bytes(pair(1), pair(5)));
   }
 
   // The magnitude of the nearest value. Scaled by 2^22, a magnitude's last bit is one step of its
@@ -111,24 +128,27 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
   static INLINE float get(u32 word, int i) { return decode(word >> 4 * i); }
 
  private:
-  // The place of a magnitude y among the codes is the least of 2y, y + 2 and y/2 + 4. Counted in
-  // the floats just below 1.0, the addition rounds it, and saturating stops it at 8, which stands
-  // for 7. The low 16 bits of the result are the place less 8; they are 0 for a NaN too.
-  static INLINE u32 place_less_8(float value) {
-    constexpr float STEP = 0x1p-24f;
-    float y = fabsf(value);
-    u32 fine = bits(fmaf(y, 2 * STEP, 1 - 8 * STEP)), middle = bits(fmaf(y, STEP, 1 - 6 * STEP));
-    return min(min(fine, middle), bits(ptx::fma_saturated(y, STEP / 2, 1 - 4 * STEP)));
+  static constexpr float FACTOR = HAS_FP8 ? E4M3_FACTOR : F16_FACTOR;
+
+  // Rounds as above but keeps the sign, for values below 7 that come times FACTOR. A quarter of
+  // `binade` is left over. That gives a zero its sign, and stays below 7/8 of a step, so the next
+  // conversion does not reach another code. Only in the 4 ulps below 2 and 4 does the sum leave its
+  // binade. The result may then be just under that power of two, and the conversion rounds it up.
+  static INLINE float nearest_and_a_bit(float value) {
+    float binade = ptx::max_magnitude(value, 1.5f * FACTOR);
+    return ptx::fma_truncated(binade, 0.25f - (1 << 22), fmaf(binade, 1 << 22, value));
+  }
+
+  static INLINE u32 high_bytes(u32 low, u32 high) { return __byte_perm(low, high, 0x7531); }
+
+  // Of eight values, a byte each, with the sign on top and the magnitude from bit LOW.
+  template <int LOW> static INLINE u32 codes(u32 even, u32 odd) {
+    return blend(0x77777777, blend(0x0F0F0F0F, even >> LOW, odd << 4 - LOW),
+                 blend(0x0F0F0F0F, even >> 4, odd));
   }
 
   static INLINE u32 blend(u32 mask, u32 where_set, u32 elsewhere) {
     return where_set & mask | elsewhere & ~mask;
-  }
-
-  static INLINE u32 signs(const float* v) {
-    u32 word = 0;
-    UNROLL for (int i = 7; i >= 0; --i) word = __funnelshift_l(bits(v[i]), word, 4);
-    return word & 0x88888888;
   }
 };
 

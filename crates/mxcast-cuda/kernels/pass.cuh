@@ -1,7 +1,7 @@
 // A pass reads its input once, and feeds the values to an epilogue, an amax and column sums.
 //
-// Two ways to walk the matrix are here, and a third is in whole_rows.cuh. C names the stages and
-// the launch shape.
+// Two ways to walk the matrix are here, and two more are in whole_rows.cuh and bands.cuh. C names
+// the stages and the launch shape.
 #pragma once
 
 #include "quantize.cuh"
@@ -16,7 +16,7 @@ struct PassArguments {
   const float* noop;
   Raster raster;  // of walk_rows, in runs, padding included; or the threads of each whole row
   u32 cluster;    // the thread blocks that find a matrix's amax together
-  u32 span;       // the columns that a walk of whole rows covers, padding included
+  u32 span;       // the columns that a walk of whole rows or bands covers, padding included
 };
 
 // What every walk does before it touches memory. False if the noop flag says to stop.
@@ -67,7 +67,8 @@ INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& sou
   }
   amax = max_of_warp(amax);
   if (blocks > 1) {
-    partial.send(blocks, rank * WARPS + warp(), amax), partial.wait(blocks * WARPS);
+    partial.send(lane() < blocks, lane(), rank * WARPS + warp(), amax);
+    partial.wait(blocks * WARPS);
   } else {
     if (lane() == 0) partial.slots[warp()] = amax;
     __syncthreads();
@@ -132,9 +133,10 @@ template <class C> struct TileWalk {
     source.template prefetch<ThreadTile>(tile.row + Rows::line(), tile.col + Rows::position());
   }
 
-  INLINE void read(Run<Value> (&runs)[PARTS][DEPTH], float (&sums)[PARTS][RUN]) const {
+  INLINE void read(Run<Value> (&runs)[PARTS][DEPTH], float (&sums)[PARTS][RUN],
+                   float* gradients = nullptr) const {
     source.template read<ThreadTile>(tile.row + Rows::line(), tile.col + Rows::position(), runs,
-                                     sums);
+                                     sums, gradients);
   }
 
   // Adds the tile's rows in a fixed order, into its row of the workspace.
@@ -150,6 +152,14 @@ template <class C> struct TileWalk {
     });
   }
 
+  template <class Epilogue>
+  INLINE void feed(Epilogue& epilogue, const Run<Value> (&runs)[PARTS][DEPTH]) const {
+    UNROLL for (int part = 0; part < PARTS; ++part) feed(epilogue, part, runs[part]);
+    if (C::RAGGED && tile.row + C::TILE_ROWS >= tile.member.rows)
+      epilogue.pad_below(tile.row + C::TILE_ROWS, tile.col * PARTS, C::TILE_COLS * PARTS);
+  }
+
+ private:
   template <class Epilogue>
   INLINE void feed(Epilogue& epilogue, int part, const Run<Value> (&runs)[DEPTH]) const {
     auto thread_tile = source.template rows_at<ThreadTile>(part, tile.row + Rows::line(),
@@ -175,7 +185,6 @@ template <class C> struct TileWalk {
     }
   }
 
- private:
   static INLINE auto& transposer() {
     __shared__ Transposer<C, Value> memory;
     return memory;
@@ -214,9 +223,7 @@ template <class C, class Epilogue> INLINE void walk_tiles(const PassArguments& a
   float amax = amax_of(runs);
 
   Epilogue epilogue(arguments.epilogue, arguments.extent, tile.member);
-  UNROLL for (int part = 0; part < PARTS; ++part) walk.feed(epilogue, part, runs[part]);
+  walk.feed(epilogue, runs);
   epilogue.end();
-  if (C::RAGGED && tile.row + C::TILE_ROWS >= tile.member.rows)
-    epilogue.pad_below(tile.row + C::TILE_ROWS, tile.col * PARTS, C::TILE_COLS * PARTS);
   if constexpr (C::AMAX) raise_amax<C>(arguments, tile.member, amax);
 }

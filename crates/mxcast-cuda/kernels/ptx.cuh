@@ -41,7 +41,7 @@ template <int ROOM> struct Mailbox {
   u64 barrier;
   float slots[ROOM];
 
-  // Every thread calls these three in turn.
+  // Every thread calls these in turn.
   INLINE void open() {
 #if ARCH >= 90
     if (threadIdx.x == 0) {
@@ -55,17 +55,17 @@ template <int ROOM> struct Mailbox {
 #endif
   }
 
-  // The first `blocks` lanes of a warp put `value` into one slot of each block.
-  INLINE void send(u32 blocks, u32 slot, float value) {
+  // If that is `wanted`, puts `value` into a slot of the block of rank `to`, which must `wait`.
+  INLINE void send(bool wanted, u32 to, u32 slot, float value) {
 #if ARCH >= 90
     asm volatile("barrier.cluster.wait;" ::: "memory");
-    if (lane() >= blocks) return;
+    if (!wanted) return;
     asm volatile(
         "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 done, "
         "%1, %2;"
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [done]; }" ::"r"(
             address(slots + slot)),
-        "r"(address(&barrier)), "r"(lane()), "r"(bits(value))
+        "r"(address(&barrier)), "r"(to), "r"(bits(value))
         : "memory");
 #endif
   }
@@ -148,10 +148,25 @@ INLINE float from_f16(u16 half) {
 INLINE float multiply(float a, float b) { return __fmul_rn(a, b); }
 INLINE float add(float a, float b) { return __fadd_rn(a, b); }
 
-// a * b + c, limited to the range from 0 to 1. NaN gives 0.
-INLINE float fma_saturated(float a, float b, float c) {
-  asm("fma.rn.sat.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
-  return c;
+// a * b + c, rounded towards zero.
+INLINE float fma_truncated(float a, float b, float c) { return __fmaf_rz(a, b, c); }
+
+// The larger or smaller of a magnitude and a positive `limit`, with the value's sign. They skip
+// NaN.
+#if ARCH >= 86
+#define LIMIT(which) asm(#which ".xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(limit))
+#else
+#define LIMIT(which) value = copysignf(f##which##f(fabsf(value), limit), value)
+#endif
+
+INLINE float max_magnitude(float value, float limit) {
+  LIMIT(max);
+  return value;
+}
+
+INLINE float min_magnitude(float value, float limit) {
+  LIMIT(min);
+  return value;
 }
 
 struct Product {

@@ -145,7 +145,7 @@ template <class C, class S> struct Quantize : Discard<C> {
     // The runs that share a scale: one, or all of this thread's part of a 2D block.
     constexpr int N = ThreadTile::DEPTH, SHARING = S::BLOCK_2D ? N : 1;
     u32 codes[N];
-    float multipliers[N];
+    float amaxes[N], multipliers[N];
     auto tensor = tensor_scale(output, tile.line);
     constexpr bool WEIGHTED = S::IMPORTANCE && DIRECTION == Direction::Rowwise;
     Run<F32> weights;
@@ -155,16 +155,24 @@ template <class C, class S> struct Quantize : Discard<C> {
     }
     UNROLL for (int first = 0; first < N; first += SHARING) {
       if (S::ROW_SCALED && first > 0) tensor = tensor_scale(output, tile.line_of(first));
-      Scale scale = choose<lanes_along<DIRECTION>(), WEIGHTED>(
-          reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]), tensor, weights);
+      auto& block = reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]);
+      float amax = block_amax<lanes_along<DIRECTION>()>(block);
+      Scale scale = choose<lanes_along<DIRECTION>(), WEIGHTED>(block, amax, tensor, weights);
       UNROLL for (int k = first; k < first + SHARING; ++k) {
-        codes[k] = scale.code, multipliers[k] = scale.multiplier;
+        codes[k] = scale.code, amaxes[k] = amax, multipliers[k] = scale.multiplier;
       }
     }
     set_scales(output, tile, codes);
     u32 words[N][WORDS];
-    if constexpr (S::STOCHASTIC) encode_stochastically<DIRECTION>(runs, tile, multipliers, words);
-    else encode(runs, [&](int k, int) { return multipliers[k]; }, words);
+    if constexpr (S::STOCHASTIC) {
+      encode_stochastically<DIRECTION>(runs, tile, multipliers, words);
+    } else if constexpr (same<Element, E2M1> && !HAS_FP4) {
+      UNROLL for (int k = 0; k < N; ++k) {
+        E2M1::encode_run<MX>(runs[k], amaxes[k], multipliers[k], words[k]);
+      }
+    } else {
+      encode(runs, [&](int k, int) { return multipliers[k]; }, words);
+    }
     output.set_data(tile, words);
   }
 
@@ -175,9 +183,7 @@ template <class C, class S> struct Quantize : Discard<C> {
     output.set_scales(tile, codes, !halves || this->arguments.in_quads);
   }
 
-  template <int LANES, bool WEIGHTED, int N>
-  INLINE Scale choose(const Run<T> (&runs)[N], const TensorScale<ScaleType>& tensor,
-                      const Run<F32>& weights) const {
+  template <int LANES, int N> static INLINE float block_amax(const Run<T> (&runs)[N]) {
     float amax = runs[0].amax();
     UNROLL for (int k = 1; k < N; ++k) amax = fmaxf(amax, runs[k].amax());
     amax = max_across<1, BLOCK_LANES>(amax);
@@ -185,6 +191,12 @@ template <class C, class S> struct Quantize : Discard<C> {
       static_assert(S::BLOCK / N * LANES <= WARP, "a warp must hold whole 2D blocks");
       amax = max_across<LANES, S::BLOCK / N * LANES>(amax);
     }
+    return amax;
+  }
+
+  template <int LANES, bool WEIGHTED, int N>
+  INLINE Scale choose(const Run<T> (&runs)[N], float amax, const TensorScale<ScaleType>& tensor,
+                      const Run<F32>& weights) const {
     if constexpr (S::METRIC == ErrorMetric::None) {
       Scale usual;
       if constexpr (MX) usual = mx_scale<Element, S::ROUNDING>(amax);
@@ -247,11 +259,10 @@ template <class C, class S> struct Quantize : Discard<C> {
     philox.draw(2 * first + (DIRECTION == Direction::Columnwise),
                 2 * ThreadTile::STEP * u64(blocks), random);
     UNROLL for (int k = 0; k < ThreadTile::DEPTH; ++k) {
-      // The multiplier takes the factor for free, unless it is so small that it would lose bits.
       Run<T> run = runs[k];
       float multiplier = multipliers[k], scaled[RUN];
-      if (multiplier < 0x1p-126f / Element::F16_FACTOR) run = times(run, Element::F16_FACTOR);
-      else multiplier *= Element::F16_FACTOR;
+      if (Element::absorbs_factor(multiplier)) multiplier *= Element::F16_FACTOR;
+      else run = times(run, Element::F16_FACTOR);
       UNROLL for (int i = 0; i < RUN; ++i) scaled[i] = ptx::multiply(run[i], multiplier);
       UNROLL for (int i = 0; i < WORDS; ++i) words[k][i] =
           Element::encode_word(scaled + 8 * i, random[k] + 2 * i);

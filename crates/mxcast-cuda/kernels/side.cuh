@@ -159,7 +159,7 @@ template <class F, Direction DIRECTION, bool GROUPED> struct MemberSide {
   }
 
   INLINE void set_scales(const WholeRun& run, const u32 (&codes)[1], bool) const {
-    if (run.position % F::BLOCK == 0) scale(run.line, run.position) = codes[0];
+    if (F::BLOCK == RUN || run.position % F::BLOCK == 0) scale(run.line, run.position) = codes[0];
   }
 
   // NVFP4's amax for a line.

@@ -68,10 +68,11 @@ template <class C> struct Source {
   }
 
   // Reads a thread tile of rows, with the loads of C::BATCH of them in flight together. Adds the
-  // values, before they are rounded, to `sums`.
+  // values, before they are rounded, to `sums`, and each row's share of its factor's gradient to
+  // `gradients`.
   template <class ThreadTile>
   INLINE void read(u32 row, u32 col, Run<Value> (&runs)[PARTS][ThreadTile::DEPTH],
-                   float (&sums)[PARTS][RUN]) const {
+                   float (&sums)[PARTS][RUN], float* gradients = nullptr) const {
     constexpr int BATCH = C::BATCH < ThreadTile::DEPTH ? C::BATCH : ThreadTile::DEPTH;
     ThreadTile tile = ThreadTile::within(member.rows, width(), row, col);
     Affine affine = arguments.aligned ? fetch_affine<true>(tile) : fetch_affine<false>(tile);
@@ -84,7 +85,9 @@ template <class C> struct Source {
       }
       UNROLL for (int i = 0; i < BATCH; ++i) {
         float values[PARTS][RUN];
-        evaluate(inputs[i], affine, tile.has(first + i) ? tile.values_left : 0, values);
+        float gradient =
+            evaluate(inputs[i], affine, tile.has(first + i) ? tile.values_left : 0, values);
+        if constexpr (Transform::GRADIENT) gradients[first + i] += gradient;
         UNROLL for (int part = 0; part < PARTS; ++part) {
           UNROLL for (int j = 0; j < RUN; ++j) sums[part][j] += values[part][j];
           runs[part][first + i] = rounded(inputs[i], values[part]);

@@ -28,7 +28,8 @@ struct RowTerms {
 struct NoTransform {
   using Weight = F32;
   static constexpr bool FACTORS = false, GRADIENT = false, DECODES = false;
-  static constexpr bool NORM = false, MEASURES = false, RESIDUAL = false, BIAS = false;
+  static constexpr bool NORM = false, LAYER = false, MEASURES = false, RESIDUAL = false,
+                        BIAS = false;
 
   static INLINE RowTerms terms(const TransformArguments&, u64 row, u32 col) { return {}; }
 };

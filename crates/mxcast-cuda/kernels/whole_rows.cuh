@@ -149,42 +149,50 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     else store(to, x.word, min(tile(k).values_left, u32(RUN)) * Input::BYTES);
   }
 
-  // The mean of each value's `term(sum so far, value)`, over the row.
-  template <class Prepare, class Term> INLINE float mean_of(Prepare prepare, Term term) {
-    each([&](u32 k) INLINED {
-      prepare(k);
-      float sums[2] = {};
-      UNROLL for (int i = 0; i < RUN; ++i) {
-        if (i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
-      }
-      team.add(k, exists(k) ? sums[0] + sums[1] : 0);
-    });
-    return team.sum() / float(source.width());
+  // Contributes run k to one of the team's sums, through `term(sum so far, value)`.
+  template <class Term> INLINE void add(u32 k, int which, Term term) {
+    float sums[2] = {};
+    UNROLL for (int i = 0; i < RUN; ++i) {
+      if (i < tile(k).values_left) sums[i % 2] = term(sums[i % 2], piece(k).inputs.x[i]);
+    }
+    team.add(k, exists(k) ? sums[0] + sums[1] : 0, which);
   }
 
-  // Adds the residual, and finds the row's statistics. A variance is taken about the mean.
+  // Adds the residual, and finds the row's statistics.
   INLINE void measure() {
     if constexpr (HELD) fetch_affine(0);
-    auto fetch_first = [&](u32 k) INLINED {
+    each([&](u32 k) INLINED {
       if constexpr (!HELD) fetch(k);
       if constexpr (Transform::RESIDUAL) add_residual(k);
-    };
-    auto add_square = [&](float sum, float x) { return fmaf(x - terms.mean, x - terms.mean, sum); };
-    float variance;
+      add(k, 0, [](float sum, float x) { return fmaf(x, x, sum); });
+      if constexpr (Transform::LAYER) add(k, 1, [](float sum, float x) { return sum + x; });
+    });
+    float sums[1 + Transform::LAYER];
+    team.sum(sums);
+    float variance = sums[0] / float(source.width());
     if constexpr (Transform::LAYER) {
-      terms.mean = mean_of(fetch_first, [](float sum, float x) { return sum + x; });
+      terms.mean = sums[1] / float(source.width());
       if (leads()) transform().mean[row] = terms.mean;
-      team.sync();
-      variance = mean_of(
-          [&](u32 k) INLINED {
-            if constexpr (!HELD) fetch_again(k);
-          },
-          add_square);
-    } else {
-      variance = mean_of(fetch_first, add_square);
+      // This difference is accurate only while the mean is small beside the deviations.
+      variance = fmaf(-terms.mean, terms.mean, variance);
+      bool is_accurate = 4 * terms.mean * terms.mean <= variance && variance <= FLOAT_MAX;
+      if (!__all_sync(ALL_LANES, is_accurate)) {
+        float about_mean = variance_about_mean();
+        if (!is_accurate) variance = about_mean;
+      }
     }
     terms.factor = rsqrtf(variance + transform().eps);
     if (leads()) transform().rstd[row] = terms.factor;
+  }
+
+  INLINE float variance_about_mean() {
+    auto add_square = [&](float sum, float x) { return fmaf(x - terms.mean, x - terms.mean, sum); };
+    team.sync();
+    each([&](u32 k) INLINED {
+      if constexpr (!HELD) fetch_again(k);
+      add(k, 0, add_square);
+    });
+    return team.sum() / float(source.width());
   }
 
   // Makes the values of run k. The FIRST time, they count towards the gradient of the row's factor.
@@ -210,18 +218,16 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   const bool stacked = C::GROUPED && !C::RAGGED && !extent.row_sizes.data;
   const Member whole = {0, stacked ? extent.count * extent.rows : extent.rows, extent.cols};
   const Source<C> source{arguments.source, extent, whole};
-  const u32 size = u32(arguments.raster.width);
-  Place place = {blockIdx.x, threadIdx.x};
-  if (size <= WARP) place = arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x);
-  const Team<C> team{size, place.col, arguments.span};
+  const u32 size = u32(arguments.raster.width), span = arguments.span;
+  auto locate = [&] { return arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x); };
 
   // Only the first blocks can start while the kernel before this one drains.
   constexpr u32 EARLY_BLOCKS = 256;
   if (blockIdx.x < EARLY_BLOCKS && threadIdx.x == 0 && arguments.source.aligned &&
-      place.row < whole.rows) {
+      locate().row < whole.rows) {
     auto prefetch = [&](const Matrix& matrix) {
       constexpr u32 BYTES = Source<C>::INPUT_BYTES;
-      ptx::prefetch(matrix.data + place.row * matrix.stride * BYTES, extent.cols * BYTES);
+      ptx::prefetch(matrix.data + locate().row * matrix.stride * BYTES, extent.cols * BYTES);
     };
     const TransformArguments& transform = arguments.source.transform;
     prefetch(arguments.source.input);
@@ -231,8 +237,14 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   }
   if (!begin_pass<Epilogue>(arguments)) return;
 
-  // Here `aligned` also says that the team can hold a row.
-  if (arguments.source.aligned && __all_sync(ALL_LANES, place.row < whole.rows))
-    WholeRow<C, Epilogue, true>{arguments, source, team, place.row}.run();
-  else WholeRow<C, Epilogue, false>{arguments, source, team, place.row}.run();
+  // Here `aligned` also says that the team can hold a row. Each case gets code of its own.
+  using Held = WholeRow<C, Epilogue, true>;
+  using Streamed = WholeRow<C, Epilogue, false>;
+  const bool aligned = arguments.source.aligned, is_narrow = span <= Team<C>::NARROW;
+  if (aligned && !is_narrow && blockIdx.x < whole.rows)
+    return Held{arguments, source, {size, threadIdx.x, span, false}, blockIdx.x}.run();
+  const auto [row, rank] = locate();
+  if (aligned && is_narrow && __all_sync(ALL_LANES, row < whole.rows))
+    Held{arguments, source, {size, rank, span, true}, row}.run();
+  else Streamed{arguments, source, {size, rank, span, is_narrow}, row}.run();
 }

@@ -114,7 +114,8 @@ impl Runner for Planner {
         let mut plan = Plan::default();
         request.plan(&mut plan)?;
         // Whether a GPU runs the jobs one by one or fused depends on their size.
-        self.0.extend(plan.jobs().chain(&plan.fused(usize::MAX)).map(Job::config));
+        let fused = plan.fused(usize::MAX).or(plan.with_gradient_fused().map(Job::Pass));
+        self.0.extend(plan.jobs().chain(&fused).map(Job::config));
         Ok(())
     }
 }

@@ -36,10 +36,10 @@ macro_rules! headers {
 
 /// The name and text of everything that a stub can include.
 pub(crate) const HEADERS: &[(&str, &str)] = headers!(
-    "activation" "common" "decode" "epilogue" "hadamard" "hopper" "linear" "linear_mma"
-    "linear_wgmma" "member" "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random" "relayout"
-    "run" "scale" "search" "side" "source" "team" "thread_tile" "transform" "utility" "warp_tile"
-    "whole_rows" "widen"
+    "activation" "bands" "common" "decode" "epilogue" "hadamard" "hopper" "linear" "linear_mma"
+    "linear_wgmma" "member" "memory" "minifloat" "pass" "probe" "ptx" "quantize" "random"
+    "relayout" "run" "scale" "search" "side" "source" "team" "thread_tile" "transform" "utility"
+    "warp_tile" "whole_rows" "widen"
 );
 
 /// A configuration's kernel, loaded and with its launch shape. It is never unloaded.
@@ -74,7 +74,8 @@ impl Gpu {
     /// One job that does all of `plan` faster than its jobs would, if there is one.
     #[inline]
     pub fn fuse<'a>(&self, plan: &Plan<'a>) -> Option<Job<'a>> {
-        plan.fused(pass::small_matrix(self))
+        let in_bands = || plan.with_gradient_fused().filter(|pass| pass::suits_bands(self, pass));
+        plan.fused(pass::small_matrix(self)).or_else(|| in_bands().map(Job::Pass))
     }
 }
 

@@ -53,8 +53,14 @@ impl Grid {
     /// The tiles that cover `whole` with its padding. The first `skipped` columns get none.
     #[inline]
     pub fn of_tiles(whole: &groups::Extent, rows: u32, cols: u32, skipped: usize) -> Self {
+        let across = (whole.cols.next_multiple_of(GRANULE) - skipped).div_ceil(cols as usize);
+        Self::of_bands(whole, rows, cols, across)
+    }
+
+    /// So many blocks `across` each band of tiles.
+    #[inline]
+    pub fn of_bands(whole: &groups::Extent, rows: u32, cols: u32, across: usize) -> Self {
         let (rows, cols) = (rows as usize, cols as usize);
-        let across = (whole.cols.next_multiple_of(GRANULE) - skipped).div_ceil(cols);
         let down = |height: usize| height.next_multiple_of(GRANULE).div_ceil(rows);
         let blocks = match whole.member_rows() {
             _ if whole.cols_vary() => whole.rows * whole.cols / (rows * cols),

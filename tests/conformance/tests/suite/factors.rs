@@ -23,7 +23,13 @@ const GELU: Setting = |cast| cast.source.activation = Some(Gelu);
 fn shapes(kind: &Source) -> Vec<Shape> {
     let mut shapes = kind.usual_shapes(true);
     match kind.groups {
-        None => shapes.extend(Shape::matrices(&[(0, 64), (3, 4096), (2, 16384), (1, 66_000)])),
+        None => shapes.extend(Shape::matrices(&[
+            (0, 64),
+            (3, 4096),
+            (34, 7200),
+            (2, 16384),
+            (1, 66_000),
+        ])),
         Some(_) if kind.group_align == 1 => shapes.push(Shape::ragged(1, &[2, 0, 1], 1, 4096)),
         Some(_) => shapes.push(Shape::uniform(2, (2, 4096))),
     }
@@ -66,6 +72,12 @@ tests! { cast:
     gradient_mxfp8_interleaved(BF16, Mxfp8, &[GRADIENT, REGLU, INTERLEAVED, RAGGED, TRACKED_AMAX]);
     gradient_mxfp8_dbias(BF16, Mxfp8, &[GRADIENT, REGLU, INTERLEAVED, COLUMNS_TOO, DBIAS, GROUPED]);
     gradient_mxfp8_transposed(BF16, Mxfp8, &[GRADIENT, REGLU, COLUMNS_TOO, TRANSPOSE, RAGGED]);
+    gradient_mxfp8_two_copies(BF16, Mxfp8, &[GRADIENT, REGLU, COLUMNS_TOO, TRACKED_AMAX]);
+    gradient_mxfp8_two_copies_grouped(BF16, Mxfp8, &[GRADIENT, SWIGLU, COLUMNS_TOO, GROUPED, SWIZZLE]);
+    gradient_mxfp8_two_copies_ragged(F16, Mxfp8, &[GRADIENT, REGLU, INTERLEAVED, COLUMNS_TOO, RAGGED]);
+    gradient_e5m2_columnwise(F32, Mxfp8E5m2, &[GRADIENT, SRELU, COLUMNS_ONLY]);
+    gradient_nvfp4_two_copies(BF16, Nvfp4, &[GRADIENT, REGLU, GIVEN_AMAX, COLUMNS_TOO, SWIZZLE]);
+    gradient_mxfp4_search(F32, Mxfp4, &[GRADIENT, SRELU, COLUMNS_TOO, SEARCH, GROUPED]);
     gradient_mxfp4(F32, Mxfp4, &[GRADIENT, SRELU, GROUPED]);
     gradient_nvfp4_own(BF16, Nvfp4, &[GRADIENT, REGLU]);
     gradient_nvfp4_per_row(F16, Nvfp4, &[GRADIENT, REGLU, ROW_SCALED, GROUPED]);
@@ -118,7 +130,7 @@ fn small(format: Format, settings: &[Setting]) {
     check_in(
         &kind,
         match kind.source.groups {
-            None => Shape::matrices(&[(5, 7), (33, 128), (3, 2304)]),
+            None => Shape::matrices(&[(5, 7), (33, 128), (35, 960), (3, 2304)]),
             Some(_) => {
                 vec![Shape::ragged(1, &[3, 0, 30], 2, 128), Shape::ragged(1, &[1, 2], 0, 1168)]
             }
@@ -129,4 +141,5 @@ fn small(format: Format, settings: &[Setting]) {
 tests! { small:
     small_forward(Mxfp8, &[FACTORS, REGLU, INTERLEAVED, RAGGED]);
     small_gradient(Mxfp8, &[GRADIENT, SWIGLU, SWIZZLE]);
+    small_gradient_two_copies(Mxfp8, &[GRADIENT, REGLU, COLUMNS_TOO]);
 }

@@ -100,7 +100,21 @@ tests! { every_width:
 fn many_rows() {
     let kinds =
         [kind(BF16, Mxfp8, &[RMS, SWIZZLE]), kind(BF16, Nvfp4, &[RMS, ROW_SCALED, SWIZZLE])];
-    check(kinds.iter().flat_map(|kind| casts(kind, &[(9000, 32), (257, 2048)], &[(70_000, 2)])));
+    check(
+        kinds
+            .iter()
+            .flat_map(|kind| casts(kind, &[(9000, 32), (257, 2048), (270, 7168)], &[(70_000, 2)])),
+    );
+}
+
+/// A GPU takes the variance from the sum of squares, until the mean is too large for that.
+#[test]
+fn small_and_large_means() {
+    let fill =
+        fill::Fill("shifted", |spot| spot.of(spot.normal() + 1.5_f32.powi(spot.row as i32 - 8)));
+    let kinds = [BF16, F16, F32].map(|dtype| kind(dtype, Mxfp8, &[LAYER, BIAS]));
+    let casts = kinds.iter().flat_map(|kind| casts(kind, &[(32, 64), (32, 2112)], &[(32, 19)]));
+    check(casts.map(|cast| Cast { source: Source { fill, ..cast.source }, ..cast }));
 }
 
 #[test]

@@ -57,13 +57,16 @@ fn float32_maxima_around_each_scale_step() {
 }
 
 /// Each block begins with the largest element, which makes its scale 1. The rest are the points
-/// halfway between two codes, and their neighbours.
+/// halfway between two codes and the codes themselves, with their neighbours.
 fn ties(format: Format) {
     let element = format.element();
     let mut values = Vec::new();
     for code in 0..element.largest_code {
         let tie = (element.decode(code) + element.decode(code + 1)) / 2.0;
-        values.extend([tie.next_down(), tie, tie.next_up()].into_iter().flat_map(|v| [v, -v]));
+        let around = |value: f32, ulps| f32::from_bits(value.to_bits().wrapping_add_signed(ulps));
+        let near_tie = (-2..=2).map(|ulps| around(tie, ulps));
+        let below_code = (-6..=0).map(|ulps| around(element.decode(code + 1), ulps));
+        values.extend(near_tie.chain(below_code).flat_map(|v| [v, -v]));
     }
     let blocks = values.chunks(15).flat_map(|chunk| {
         let padded = chunk.iter().copied().chain(std::iter::repeat(-0.0));
@@ -125,7 +128,7 @@ fn nvfp4_under_any_amax() {
 
 /// From an amax near 2^114, the factor on the elements is about to lose bits.
 #[test]
-fn stochastic_rounding_under_any_amax() {
+fn either_rounding_under_a_huge_amax() {
     let amaxes = [0.0, 1e-38, 0.6, 1e34, 3e36, f32::MAX, f32::INFINITY, f32::NAN];
     let huge =
         Fill("huge", |spot| spot.of(((spot.row * 131 + spot.col * 17) % 251) as f32 * 1.3e36));
@@ -133,8 +136,10 @@ fn stochastic_rounding_under_any_amax() {
     let sources =
         [BF16, F32].map(|dtype| fills.map(|fill| Source { fill, ..Source::new(256, 512, dtype) }));
     check(sources.as_flattened().iter().flat_map(|source| {
-        let cast = Cast { rng: Some([2, 5]), ..Cast::new(source.clone(), Nvfp4) };
-        amaxes.map(|amax| Cast { amax: AmaxMode::Number(amax), ..cast.clone() })
+        let cast = Cast::new(source.clone(), Nvfp4);
+        let with =
+            |rng| amaxes.map(|amax| Cast { amax: AmaxMode::Number(amax), rng, ..cast.clone() });
+        [with(None), with(Some([2, 5]))].concat()
     }));
 }
 

@@ -1,10 +1,11 @@
-//! The kernel of a pass: `pass.cuh` and `whole_rows.cuh`.
+//! The kernel of a pass: `pass.cuh`, `whole_rows.cuh` and `bands.cuh`.
 
 mod arguments;
 mod shape;
 mod stub;
 
 use bytemuck::Zeroable;
+use mxcast_core::groups::GRANULE;
 use mxcast_core::job::{self, Epilogue};
 use mxcast_core::{Activation, Result};
 
@@ -17,7 +18,7 @@ use super::walk::{Grid, Walk};
 use crate::Gpu;
 use crate::function::{Function, Queue};
 
-/// The thread blocks that find the amax of a small matrix together.
+/// The most thread blocks that work together on an amax or on the sums of rows.
 #[inline]
 fn cluster(gpu: &Gpu) -> u32 {
     if gpu.clusters && gpu.target().path.sm >= 90 { 8 } else { 1 }
@@ -27,6 +28,13 @@ fn cluster(gpu: &Gpu) -> u32 {
 #[inline]
 pub(super) fn small_matrix(gpu: &Gpu) -> usize {
     if cluster(gpu) > 1 { 1 << 18 } else { 1 << 16 }
+}
+
+/// Whether a walk of bands keeps the GPU busy: there are many of them, or each is soon done.
+#[inline]
+pub(super) fn suits_bands(gpu: &Gpu, pass: &job::Pass) -> bool {
+    let (whole, blocks) = (&pass.source.extent, cluster(gpu) as usize);
+    whole.cols <= 1024 * blocks || whole.rows * blocks >= 64 * gpu.multiprocessors as usize
 }
 
 /// Whether a team with room for so many `runs` holds a row of `width`, if the inputs are aligned.
@@ -62,6 +70,15 @@ pub(super) fn launch(
     };
     let (mut arguments, mut can_align) = (PassArguments::zeroed(), true);
     let Grid { blocks, extent, raster } = match shape.walk {
+        Walk::Tiles { rows, cols } if shape.sums_rows => {
+            let span = whole.cols.next_multiple_of(GRANULE) - skipped;
+            let tiles = span.div_ceil(cols as usize);
+            // The fewest blocks that need no more turns.
+            let blocks = tiles.div_ceil(tiles.div_ceil(cluster(queue.context.gpu()) as usize));
+            arguments.span = span as u32;
+            queue = queue.in_clusters_of(blocks as u32);
+            Grid::of_bands(whole, rows, cols, blocks)
+        }
         Walk::Tiles { rows, cols } => {
             let mut grid = Grid::of_tiles(whole, rows, cols, skipped);
             if shape.band > 1 {

@@ -25,6 +25,8 @@ pub(in crate::kernel) struct PassShape {
     pub band: u32,
     /// Whether the input is asked into the L2 while the kernel before this one drains.
     pub prefetch: bool,
+    /// Whether a cluster takes all the tiles along its rows, to add them up; see `bands.cuh`.
+    pub sums_rows: bool,
 }
 
 /// What the values of a pass must be seen together with.
@@ -57,13 +59,18 @@ enum Work {
     Fused(u32),
 }
 
+fn reduces_rows(config: &PassConfig) -> bool {
+    config.transform.is_some_and(TransformConfig::reduces_rows)
+}
+
 impl Reach {
     fn of(config: &PassConfig) -> Self {
-        let reduces_rows = config.transform.is_some_and(TransformConfig::reduces_rows);
         match config.epilogue {
             EpilogueConfig::Blocks(it) if config.finds_amax && !it.row_scaled => Self::Matrix,
             // A tile of a ragged group is partly empty, and cannot be read before it is found.
-            _ if config.finds_amax || reduces_rows || config.ragged && config.stays_in_rows() => {
+            _ if config.stays_in_rows()
+                && (config.finds_amax || reduces_rows(config) || config.ragged) =>
+            {
                 Self::WholeRow
             }
             EpilogueConfig::Blocks(it)
@@ -150,6 +157,7 @@ impl PassShape {
             (_, Search) if sums                       => (chunk(64),       4, 2, 168),
             _ if sums                                 => (chunk(64),       4, 4,  96),
 
+            (Column, Plain) if config.ragged          => (tiles(32, 512),  4, 4,  64),
             (Column, Amax | Plain | Training)         => (tiles(32, 512),  4, 4,  80),
             (Column, Fused(1))                        => (tiles(32, 256),  4, 2,  80),
             (Column, Fused(2)) if gated               => (tiles(32, 256),  2, 2,  80),
@@ -180,13 +188,14 @@ impl PassShape {
             }
         }
         let registers = (registers << u32::from(wide)).min(255);
+        let sums_rows = reduces_rows(config) && reach != WholeRow;
         let band = match walk {
-            Walk::Tiles { rows, .. } if reach == Transposed && !grouped => 512 / rows,
+            Walk::Tiles { rows, .. } if reach == Transposed && !grouped && !sums_rows => 512 / rows,
             _ => 1,
         };
         // A kernel that is bound by arithmetic only loses by the extra instructions.
         let prefetch = work == Plain && !(reach == Row && swizzled && !fp8);
-        Self { walk, depth, batch, registers, band, prefetch }
+        Self { walk, depth, batch, registers, band, prefetch, sums_rows }
     }
 
     /// The threads that share a whole row of `span` columns, and those of a block; see `team.cuh`.

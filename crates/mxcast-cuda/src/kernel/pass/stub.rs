@@ -42,9 +42,11 @@ pub(in crate::kernel) fn stub(config: &PassConfig) -> Stub {
     let PassShape { depth, batch, band, prefetch, .. } = shape;
     let threads = shape.threads();
     let (walk, sizes) = shape.walk.source();
-    let whole_rows = matches!(shape.walk, Walk::WholeRows { .. });
-    let (header, holds_amax) =
-        (if whole_rows { "whole_rows" } else { "pass" }, whole_rows || finds_amax);
+    let (header, walk, holds_amax) = match shape.walk {
+        Walk::WholeRows { .. } => (walk, walk, true),
+        _ if shape.sums_rows => ("bands", "bands", false),
+        _ => ("pass", walk, finds_amax),
+    };
     // A cast that transposes finds the amax of a 2D block by shuffles, so a warp must hold it all.
     let lines = match config.epilogue {
         EpilogueConfig::Blocks(it)
