@@ -237,7 +237,7 @@ def _variants() -> list[Variant]:
         v("mxfp8 scaled swiglu rowwise", 90, **routed),
         v("mxfp8 scaled swiglu grouped both", 90, **routed, **both, group_sizes=True),
         v("mxfp8 scaled dswiglu rowwise", 90, call="quantize_backward", **routed_back),
-        v("mxfp8 scaled dswiglu both", None, **backward, **routed_back),
+        v("mxfp8 scaled dswiglu both", 90, **backward, **routed_back),
         v("nvfp4 scaled swiglu rowwise", 90, **routed, amax=True),
         # Fusions
         v("mxfp8 swiglu rowwise", 92, activation="swiglu", torchao=True),

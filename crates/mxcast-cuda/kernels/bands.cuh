@@ -18,13 +18,15 @@ template <class C, class Epilogue> INLINE void walk_bands(const PassArguments& a
 
   typename Walk::Tile tile;
   const Member& member = tile.member;
+  // The blocks of a cluster look for the same tile, so that they agree even on wrong sizes.
+  const u32 blocks = extent.tiles_across, rank = blockIdx.x % blocks, first = blockIdx.x - rank;
   auto locate = [&] {
     if constexpr (C::RAGGED)
-      return tile.template locate_ragged<false>(extent, blockIdx.x, Epilogue::BLOCK);
-    else return tile.template locate<C::GROUPED>(extent, blockIdx.x);
+      return tile.template locate_ragged<false>(extent, first, Epilogue::BLOCK);
+    else return tile.template locate<C::GROUPED>(extent, first);
   };
   if (!begin_pass<Epilogue>(arguments) || !locate()) return;
-  const u32 blocks = extent.tiles_across, rank = tile.col / C::TILE_COLS;
+  tile.col = rank * C::TILE_COLS;
   __shared__ ptx::Mailbox<(MOST_BLOCKS - 1) * C::TILE_ROWS> others;
   if (blocks > 1) others.open();
 
@@ -37,7 +39,7 @@ template <class C, class Epilogue> INLINE void walk_bands(const PassArguments& a
     float unused_sums[PARTS][RUN] = {};
     walk.read(runs, unused_sums, gradients);
     amax = fmaxf(amax, amax_of(runs));
-    // The last tile's shared memory may still be in use.
+    // The previous tile's shared memory may still be in use.
     __syncthreads();
     walk.feed(epilogue, runs);
   }

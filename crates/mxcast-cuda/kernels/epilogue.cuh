@@ -5,6 +5,7 @@
 //   across(runs, tile, place)  the same, to be reduced down the tile's columns; `place(row, col)`
 //                               says where in the matrix a place in the tile is
 //   columns(runs, tile)        a thread tile of columns
+// A walk of whole rows has one run at a time, and knows its amax. It calls `row(run, amax, tile)`.
 // Every thread of a block calls them together. The quantizing epilogue is in quantize.cuh.
 #pragma once
 
@@ -96,6 +97,11 @@ template <class C> struct Values : Discard<C> {
       }
       return Run<T>::of(values);
     });
+  }
+
+  template <class ThreadTile>
+  INLINE void row(const Run<T> (&run)[1], float, const ThreadTile& tile) {
+    rows(run, tile);
   }
 };
 

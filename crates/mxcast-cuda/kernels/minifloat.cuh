@@ -93,17 +93,17 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
     float values[RUN];
     UNROLL for (int i = 0; i < RUN; ++i) values[i] = ptx::multiply(run[i], multiplier * first);
     if (!(absorbs & fabsf(amax * multiplier) < 7)) {
-      UNROLL for (float& value : values) value =
-          ptx::min_magnitude(value, LARGEST * first) * second;
+      UNROLL for (float& v : values) v = ptx::min_magnitude(v, LARGEST * first) * second;
     }
-    UNROLL for (float& value : values) value = nearest_and_a_bit(value);
-    auto bytes = [](const float* v) {
+    UNROLL for (float& v : values) v = nearest_and_a_bit(v);
+    auto every_other = [](const float* v) {
       const float four[4] = {v[0], v[2], v[4], v[6]};
       if constexpr (HAS_FP8) return E4M3::encode_word(four);
       else return high_bytes(F16::pack(four), F16::pack(four + 2));
     };
     UNROLL for (int i = 0; i < 2; ++i) {
-      words[i] = codes<HAS_FP8 ? 2 : 1>(bytes(values + 8 * i), bytes(values + 8 * i + 1));
+      words[i] =
+          codes<HAS_FP8 ? 2 : 1>(every_other(values + 8 * i), every_other(values + 8 * i + 1));
     }
   }
 
@@ -130,10 +130,11 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
  private:
   static constexpr float FACTOR = HAS_FP8 ? E4M3_FACTOR : F16_FACTOR;
 
-  // Rounds as above but keeps the sign, for values below 7 that come times FACTOR. A quarter of
-  // `binade` is left over. That gives a zero its sign, and stays below 7/8 of a step, so the next
-  // conversion does not reach another code. Only in the 4 ulps below 2 and 4 does the sum leave its
-  // binade. The result may then be just under that power of two, and the conversion rounds it up.
+  // Rounds like round_magnitude but keeps the sign, for values below 7 that come times FACTOR. A
+  // quarter of `binade` is left over. That gives a zero its sign, and stays below 7/8 of a step, so
+  // the next conversion does not reach another code. Only in the 4 ulps below 2 and 4 does the sum
+  // leave its binade. The result may then be just under that power of two, and the conversion
+  // rounds it up.
   static INLINE float nearest_and_a_bit(float value) {
     float binade = ptx::max_magnitude(value, 1.5f * FACTOR);
     return ptx::fma_truncated(binade, 0.25f - (1 << 22), fmaf(binade, 1 << 22, value));
@@ -141,7 +142,8 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
 
   static INLINE u32 high_bytes(u32 low, u32 high) { return __byte_perm(low, high, 0x7531); }
 
-  // Of eight values, a byte each, with the sign on top and the magnitude from bit LOW.
+  // Packs the codes of eight values. Each is a byte, with the sign on top and the magnitude from
+  // bit LOW.
   template <int LOW> static INLINE u32 codes(u32 even, u32 odd) {
     return blend(0x77777777, blend(0x0F0F0F0F, even >> LOW, odd << 4 - LOW),
                  blend(0x0F0F0F0F, even >> 4, odd));

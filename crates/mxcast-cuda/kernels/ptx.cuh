@@ -151,8 +151,7 @@ INLINE float add(float a, float b) { return __fadd_rn(a, b); }
 // a * b + c, rounded towards zero.
 INLINE float fma_truncated(float a, float b, float c) { return __fmaf_rz(a, b, c); }
 
-// The larger or smaller of a magnitude and a positive `limit`, with the value's sign. They skip
-// NaN.
+// The larger or smaller of a magnitude and a positive `limit`, with the value's sign. NaN loses.
 #if ARCH >= 86
 #define LIMIT(which) asm(#which ".xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(limit))
 #else

@@ -72,6 +72,11 @@ template <class C, class S> struct Quantize : Discard<C> {
     cast<Direction::Rowwise>(this->arguments.rowwise, runs, tile);
   }
 
+  template <class ThreadTile>
+  INLINE void row(const Run<T> (&run)[1], float amax, const ThreadTile& tile) {
+    cast<Direction::Rowwise>(this->arguments.rowwise, run, tile, &amax);
+  }
+
   template <class ThreadTile> INLINE void columns(Run<T> (&runs)[DEPTH], const ThreadTile& tile) {
     if constexpr (S::HADAMARD) {
       Hadamard rotate(this->arguments.signs);
@@ -140,7 +145,7 @@ template <class C, class S> struct Quantize : Discard<C> {
 
   template <Direction DIRECTION, class ThreadTile>
   INLINE void cast(const Side& side, const Run<T> (&runs)[ThreadTile::DEPTH],
-                   const ThreadTile& tile) const {
+                   const ThreadTile& tile, const float* known_amax = nullptr) const {
     Output<DIRECTION> output(side, this->extent, this->member);
     // The runs that share a scale: one, or all of this thread's part of a 2D block.
     constexpr int N = ThreadTile::DEPTH, SHARING = S::BLOCK_2D ? N : 1;
@@ -156,7 +161,7 @@ template <class C, class S> struct Quantize : Discard<C> {
     UNROLL for (int first = 0; first < N; first += SHARING) {
       if (S::ROW_SCALED && first > 0) tensor = tensor_scale(output, tile.line_of(first));
       auto& block = reinterpret_cast<const Run<T>(&)[SHARING]>(runs[first]);
-      float amax = block_amax<lanes_along<DIRECTION>()>(block);
+      float amax = block_amax<lanes_along<DIRECTION>()>(block, known_amax);
       Scale scale = choose<lanes_along<DIRECTION>(), WEIGHTED>(block, amax, tensor, weights);
       UNROLL for (int k = first; k < first + SHARING; ++k) {
         codes[k] = scale.code, amaxes[k] = amax, multipliers[k] = scale.multiplier;
@@ -183,8 +188,9 @@ template <class C, class S> struct Quantize : Discard<C> {
     output.set_scales(tile, codes, !halves || this->arguments.in_quads);
   }
 
-  template <int LANES, int N> static INLINE float block_amax(const Run<T> (&runs)[N]) {
-    float amax = runs[0].amax();
+  template <int LANES, int N>
+  static INLINE float block_amax(const Run<T> (&runs)[N], const float* known_amax) {
+    float amax = known_amax ? *known_amax : runs[0].amax();
     UNROLL for (int k = 1; k < N; ++k) amax = fmaxf(amax, runs[k].amax());
     amax = max_across<1, BLOCK_LANES>(amax);
     if constexpr (S::BLOCK_2D) {

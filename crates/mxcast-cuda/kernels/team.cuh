@@ -19,7 +19,7 @@ template <class C> struct Team {
   INLINE u32 position(u32 k) const { return (k * size + rank) * RUN; }
 
   // Whether run k of anyone in this warp is within the row.
-  INLINE bool reaches(u32 k) const { return (k * size + rank / WARP * WARP) * RUN < span; }
+  INLINE bool reaches(u32 k) const { return int(rank / WARP * WARP) < int(span / RUN - k * size); }
 
   // Contributes the share of run k to the next `sum`. Every run that the warp reaches must.
   INLINE void add(u32 k, float share, int which = 0) {

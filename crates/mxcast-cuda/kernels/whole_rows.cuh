@@ -12,6 +12,8 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
   using Transform = typename C::Transform;
   using ThreadTile = typename Either<HELD, WholeRun, ::ThreadTile<1>>::Type;
   static constexpr int PARTS = Source<C>::PARTS, PIECES = HELD ? C::DEPTH : 1;
+  // Whether a norm's weights load one run before their turn. A bias leaves no registers for that.
+  static constexpr bool AHEAD = HELD && !Transform::BIAS;
 
   const PassArguments& arguments;
   const Source<C>& source;  // of the whole, even in a group
@@ -23,10 +25,15 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
     typename Source<C>::Inputs inputs;
     typename Source<C>::Affine affine;
     Run<typename C::Value> runs[PARTS][1];
+    float amaxes[PARTS];
   } pieces[PIECES];
 
-  RowTerms terms;
-  float amax;
+  RowTerms terms = {};
+  float amax = 0;
+
+  // An aggregate would have its pieces zeroed.
+  INLINE WholeRow(const PassArguments& arguments, const Source<C>& source, Team<C> team, u32 row)
+      : arguments(arguments), source(source), team(team), row(row) {}
 
   INLINE void run() {
     if constexpr (HELD) each([&](u32 k) INLINED { fetch(k); });
@@ -46,7 +53,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       epilogue.pad_rows(line % GRANULE * team.size + team.rank, last * team.size);
 
     if constexpr (Transform::MEASURES) measure();
-    else if constexpr (HELD) fetch_affine(0);
+    else if constexpr (AHEAD) fetch_affine(0);
     if constexpr (C::FINDS_AMAX) {
       each([&](u32 k) INLINED { evaluate(k); });
       float found = team.max(amax);
@@ -59,8 +66,8 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
       else if constexpr (!HELD) evaluate<false>(k);
       if constexpr (Epilogue::ROWS) {
         UNROLL for (int part = 0; part < PARTS; ++part) {
-          epilogue.rows(piece(k).runs[part],
-                        placed.template rows_at<ThreadTile>(part, line, position(k)));
+          epilogue.row(piece(k).runs[part], piece(k).amaxes[part],
+                       placed.template rows_at<ThreadTile>(part, line, position(k)));
         }
       }
     });
@@ -160,7 +167,7 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 
   // Adds the residual, and finds the row's statistics.
   INLINE void measure() {
-    if constexpr (HELD) fetch_affine(0);
+    if constexpr (AHEAD) fetch_affine(0);
     each([&](u32 k) INLINED {
       if constexpr (!HELD) fetch(k);
       if constexpr (Transform::RESIDUAL) add_residual(k);
@@ -197,17 +204,20 @@ template <class C, class Epilogue, bool HELD> struct WholeRow {
 
   // Makes the values of run k. The FIRST time, they count towards the gradient of the row's factor.
   template <bool FIRST = true> INLINE void evaluate(u32 k) {
-    if constexpr (!HELD) fetch_again(k), fetch_affine(k);
+    if constexpr (!HELD) fetch_again(k);
+    if constexpr (!AHEAD) fetch_affine(k);
     else if (k + 1 < PIECES) fetch_affine(k + 1);
-    auto& [inputs, affine, runs] = piece(k);
+    auto& [inputs, affine, runs, amaxes] = piece(k);
     if constexpr (Transform::MEASURES) inputs.terms = terms;
     float values[PARTS][RUN];
     float gradient =
         source.evaluate(inputs, affine, tile(k).has(0) ? tile(k).values_left : 0, values);
-    UNROLL for (int part = 0; part < PARTS; ++part) runs[part][0] =
-        source.rounded(inputs, values[part]);
+    UNROLL for (int part = 0; part < PARTS; ++part) {
+      runs[part][0] = source.rounded(inputs, values[part]);
+      amaxes[part] = runs[part][0].amax();
+      amax = fmaxf(amax, amaxes[part]);
+    }
     if constexpr (Transform::GRADIENT && FIRST) team.add(k, exists(k) ? gradient : 0);
-    amax = fmaxf(amax, amax_of(runs));
   }
 };
 
@@ -219,21 +229,22 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   const Member whole = {0, stacked ? extent.count * extent.rows : extent.rows, extent.cols};
   const Source<C> source{arguments.source, extent, whole};
   const u32 size = u32(arguments.raster.width), span = arguments.span;
-  auto locate = [&] { return arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x); };
+  auto place = [&] { return arguments.raster.place(u64(blockIdx.x) * blockDim.x + threadIdx.x); };
 
   // Only the first blocks can start while the kernel before this one drains.
   constexpr u32 EARLY_BLOCKS = 256;
   if (blockIdx.x < EARLY_BLOCKS && threadIdx.x == 0 && arguments.source.aligned &&
-      locate().row < whole.rows) {
+      place().row < whole.rows) {
     auto prefetch = [&](const Matrix& matrix) {
       constexpr u32 BYTES = Source<C>::INPUT_BYTES;
-      ptx::prefetch(matrix.data + locate().row * matrix.stride * BYTES, extent.cols * BYTES);
+      ptx::prefetch(matrix.data + place().row * matrix.stride * BYTES, extent.cols * BYTES);
     };
     const TransformArguments& transform = arguments.source.transform;
     prefetch(arguments.source.input);
     if (Transform::RESIDUAL) prefetch(transform.second);
-    if (Transform::NORM && blockIdx.x == 0)
-      ptx::prefetch(transform.weight, extent.cols * Transform::Weight::BYTES);
+    const u32 affine_bytes = extent.cols * Transform::Weight::BYTES;
+    if (Transform::NORM && blockIdx.x == 0) ptx::prefetch(transform.weight, affine_bytes);
+    if (Transform::BIAS && blockIdx.x == 0) ptx::prefetch(transform.bias, affine_bytes);
   }
   if (!begin_pass<Epilogue>(arguments)) return;
 
@@ -243,7 +254,7 @@ template <class C, class Epilogue> INLINE void walk_whole_rows(const PassArgumen
   const bool aligned = arguments.source.aligned, is_narrow = span <= Team<C>::NARROW;
   if (aligned && !is_narrow && blockIdx.x < whole.rows)
     return Held{arguments, source, {size, threadIdx.x, span, false}, blockIdx.x}.run();
-  const auto [row, rank] = locate();
+  const auto [row, rank] = place();
   if (aligned && is_narrow && __all_sync(ALL_LANES, row < whole.rows))
     Held{arguments, source, {size, rank, span, true}, row}.run();
   else Streamed{arguments, source, {size, rank, span, is_narrow}, row}.run();

@@ -3,7 +3,7 @@
 use mxcast_core::Format::{Mxfp8, Nvfp4};
 use mxcast_core::job::{Job, Plan};
 use mxcast_core::request::{Norm, Request};
-use mxcast_core::{NormKind, Recipe, Tensor};
+use mxcast_core::{Activation, NormKind, Recipe, Tensor};
 
 use crate::request;
 
@@ -58,4 +58,32 @@ fn a_gpu_finds_the_amax_of_a_row_or_of_a_small_matrix_in_the_cast() {
     assert_eq!(count(own, 128 * 128 - 1), [2, 2]);
     assert_eq!(count(per_row, 0), [2, 1]);
     assert_eq!(count(two_copies, usize::MAX), [2, 2]);
+}
+
+#[test]
+fn only_factors_are_added_up_in_tiles() {
+    let x = vec![0.0; 128 * 128];
+    let [mut data, mut scale] = [vec![0_u8; 128 * 128], vec![0; 128 * 4]];
+    let mut sums = [0.0_f32; 128];
+    let mut recipe = Recipe::new(Mxfp8);
+    (recipe.rowwise, recipe.columnwise) = (false, true);
+    for has_norm in [false, true] {
+        let mut request = request(&x, &[128, 128], recipe);
+        request.output.columnwise_data = Tensor::new_mut(&mut data, &[128, 128]).ok();
+        request.output.columnwise_scale = Tensor::new_mut(&mut scale, &[128 * 4]).ok();
+        let line = || Tensor::new(&x[..128], &[128]).unwrap();
+        let sums = Tensor::new_mut(&mut sums, &[128]).unwrap();
+        if has_norm {
+            request.norm = Some(Norm::new(NormKind::Rms, line(), sums));
+        } else {
+            request.input.activation = Some(Activation::Relu);
+            request.input.grad = Tensor::new(&x, &[128, 128]).ok();
+            (request.input.row_factors, request.row_factors_grad) = (Some(line()), Some(sums));
+        }
+        let mut plan = Plan::default();
+        request.plan(&mut plan).unwrap();
+        assert_eq!(plan.jobs().count(), 2);
+        let fused = plan.with_gradient_fused();
+        assert_eq!(fused.map(|pass| pass.source.reduces_rows()), (!has_norm).then_some(true));
+    }
 }

@@ -191,8 +191,13 @@ tests! { wrong_counts:
 fn many_tiles() {
     let sizes =
         [[300, 391, 1024], [16, 1100, 2048], [1, 20_000, 256], [3, 20, 40_960], [40, 20, 40_960]];
+    // Few tokens and many rows get a tile that depends on K.
+    let tall = [[5, 11_000, 384], [3, 11_000, 1152]];
     check([Nvfp4, Mxfp4].into_iter().flat_map(|format| {
-        sizes.map(|sizes| Product { bias: true, ..Product::new(format, BF16, sizes) })
+        sizes
+            .into_iter()
+            .chain(tall)
+            .map(move |sizes| Product { bias: true, ..Product::new(format, BF16, sizes) })
     }));
 }
 

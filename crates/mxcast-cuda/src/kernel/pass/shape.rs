@@ -292,7 +292,12 @@ mod tests {
                 _ => None,
             };
             let kind = (format!("{walk:?}"), depth, stages, dtype, dbias);
-            kinds.entry(kind).or_insert(config);
+            let is_1d = matches!(epilogue, EpilogueConfig::Blocks(it) if !it.block_2d);
+            if backward && is_1d && !dbias {
+                let transform = Some(TransformConfig::Factors { gradient: true });
+                kinds.entry((kind.clone(), true)).or_insert(PassConfig { transform, ..config });
+            }
+            kinds.entry((kind, false)).or_insert(config);
         }
         let target = Arch::new(90).unwrap().into();
         kinds.into_par_iter().for_each(|(_, config)| {
