@@ -41,7 +41,7 @@ pub struct Sample {
     pub group: Option<bool>,
     pub stochastic: bool,
     pub importance: bool,
-    /// Whether the caller gives NVFP4 its amax.
+    /// Whether the caller gives NVFP4 its amax, or an MX cast raises one without clearing it.
     pub given_amax: bool,
     /// Whether an MX or unquantized output comes with its amax.
     pub track_amax: bool,
@@ -120,7 +120,10 @@ impl Sample {
             arena.optional(DType::E8M0, self.quantized_input.and(Some(&SHAPE)))?;
         if self.given_amax {
             let amax = AmaxValue::Number(1.0);
-            request.amax = Amax::Given { rowwise: amax, columnwise: Some(amax) };
+            request.amax = match recipe.format.has_tensor_scale() {
+                true => Amax::Given { rowwise: amax, columnwise: Some(amax) },
+                false => Amax::InPlace,
+            };
         }
         runner.run(&request)?;
         [dtype, DType::F32].into_iter().try_for_each(|dtype| {

@@ -93,6 +93,7 @@ fn a_cache_warmed_without_a_gpu_needs_no_nvrtc() {
 fn warmup_counts_the_kernels_of_each_choice() {
     // Seven small kernels, then casts and dequantizes with compact and swizzled scales.
     let one = "--arch 90 --dtype float32 --direction rowwise --format";
+    let columns = "--arch 90 --dtype bfloat16 --direction columnwise --format mxfp8";
     let products = "--arch 90 --format mxfp4 --direction rowwise --dtype";
     for (options, count) in [
         (format!("{one} mxfp8"), 7 + 2 + 2),
@@ -106,6 +107,11 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (
             format!("{one} mxfp8 --activation glu --with gate_interleave,row_factors"),
             7 + (2 + 2 * (2 + 3)) * 2 + 2,
+        ),
+        // Beside a columnwise copy, that is a pass of its own or a part of the cast.
+        (
+            format!("{columns} --activation relu --with row_factors,track_amax"),
+            7 + (3 + 3 + 1) * 2 * 2 + 1 + 2 * 2,
         ),
         (format!("{one} mxfp8 --activation swiglu"), 7 + 3 * 2 + 2),
         (format!("{one} mxfp8 --activation all"), 7 + 27 * 2 + 2),

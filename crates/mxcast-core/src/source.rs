@@ -96,8 +96,8 @@ impl Transform {
 }
 
 impl Source {
-    /// Whether the pass adds up each row, for a norm's statistics or the gradient of factors. Such
-    /// a pass [stays in rows](crate::config::PassConfig::stays_in_rows).
+    /// Whether the pass adds up each row, for a norm's statistics or the gradient of factors. In a
+    /// plan, such a pass [stays in rows](crate::config::PassConfig::stays_in_rows).
     #[inline]
     pub fn reduces_rows(&self) -> bool {
         self.transform.as_ref().is_some_and(|transform| transform.config().reduces_rows())

@@ -1,11 +1,11 @@
 // The last stage of a pass: what becomes of its values.
 //
-// An epilogue is made once per thread, and may have any of three methods:
+// An epilogue is made once per thread, and may have any of these methods:
 //   rows(runs, tile)           a thread tile of rows
-//   across(runs, tile, place)  the same, to be reduced down the tile's columns; `place(row, col)`
-//                               says where in the matrix a place in the tile is
+//   row(run, amax, tile)       the same in a walk of whole rows, for one run whose amax is known
+//   across(runs, tile, place)  rows, to be reduced down the tile's columns; `place(row, col)`
+//                              says where in the matrix a place in the tile is
 //   columns(runs, tile)        a thread tile of columns
-// A walk of whole rows has one run at a time, and knows its amax. It calls `row(run, amax, tile)`.
 // Every thread of a block calls them together. The quantizing epilogue is in quantize.cuh.
 #pragma once
 

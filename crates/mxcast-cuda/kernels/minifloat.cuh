@@ -85,7 +85,8 @@ struct E2M1 : Minifloat<1, 1, 7, 8> {
   }
 
   // Without HAS_FP4: encodes a run, whose block has this `amax`, times `multiplier`. It goes
-  // through the narrowest type that the hardware converts to. Few runs have to be clamped.
+  // through the narrowest type that the hardware converts to. Few runs have to be clamped. A
+  // POWER_OF_TWO stays exact even if the factor makes it subnormal.
   template <bool POWER_OF_TWO, class T>
   static INLINE void encode_run(const Run<T>& run, float amax, float multiplier, u32 (&words)[2]) {
     const bool absorbs = POWER_OF_TWO || absorbs_factor(multiplier);

@@ -41,7 +41,7 @@ template <int ROOM> struct Mailbox {
   u64 barrier;
   float slots[ROOM];
 
-  // Every thread calls these in turn.
+  // Every thread calls `open` and `send`. Those of a block that receives then call `wait`.
   INLINE void open() {
 #if ARCH >= 90
     if (threadIdx.x == 0) {

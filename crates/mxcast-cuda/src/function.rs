@@ -115,11 +115,11 @@ impl<'a> Queue<'a> {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Launches `kernel` on a one-dimensional grid, which has at least one block.
+    /// Launches `kernel` on a one-dimensional grid, which has at least one cluster.
     #[inline]
     pub fn launch(self, kernel: &Function, blocks: usize, arguments: &impl Argument) -> Result<()> {
         let gpu = self.context.gpu();
-        let Ok(blocks) = i32::try_from(blocks.max(1)) else {
+        let Ok(blocks) = i32::try_from(blocks.max(self.cluster as usize)) else {
             return Err(Error::Cuda(format!("cannot launch a grid of {blocks} thread blocks")));
         };
         let attribute = |id, value| sys::CUlaunchAttribute { id, pad: [0; 4], value };

@@ -9,7 +9,7 @@ use crate::unquantized::store;
 use crate::*;
 
 const FACTORS: Setting = |cast| cast.source.factors = Some(Factors { dtype: F32, gradient: None });
-const GRADIENT: Setting = |cast| {
+pub const GRADIENT: Setting = |cast| {
     cast.source.backward = true;
     cast.source.factors = Some(Factors { dtype: F32, gradient: Some(F32) });
 };
@@ -105,6 +105,12 @@ tests! { unquantized:
     values_gradient_ragged(F32, &[GRADIENT, SRELU, RAGGED], Some(F16));
     values_gradient_dbias(F16, &[GRADIENT, REGLU, DBIAS], Some(F16));
     gradient_alone(BF16, &[GRADIENT, SWIGLU], None);
+}
+
+#[test]
+fn gradient_in_a_group_too_short_for_any_member() {
+    let kind = kind(BF16, Mxfp8, &[GRADIENT, SRELU, COLUMNS_TOO, RAGGED]);
+    check_in(&kind, vec![Shape::ragged(16, &[0, 0], 8, 1024)]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use mxcast_conformance::{Buffer, Case, Cast, Chooser, Grouping, ScaleShape, Shap
 use mxcast_core::Float::{self, BF16, F16, F32};
 
 use crate::dequantize::{self, relayouts};
+use crate::factors::GRADIENT;
 use crate::groups::{equals_its_members, stays_inside};
 use crate::unquantized::{activate, amaxes, rotate};
 use crate::*;
@@ -150,12 +151,13 @@ tests! { relayout:
 }
 
 /// One cast by each way in which a GPU walks over a ragged group.
-fn walks() -> [Cast; 6] {
+fn walks() -> [Cast; 7] {
     [
         ragged(BF16, Mxfp8, &[SWIZZLE]),
         ragged(BF16, Mxfp8, &[COLUMNS_TOO, SWIZZLE, TRACKED_AMAX]),
         ragged(BF16, Mxfp8, &[COLUMNS_TOO, TRANSPOSE]),
         ragged(BF16, Mxfp8, &[DBIAS]),
+        ragged(BF16, Mxfp8, &[GRADIENT, SRELU, COLUMNS_TOO]),
         ragged(BF16, Nvfp4, &[ROW_SCALED, SWIZZLE]),
         ragged(BF16, Nvfp4, &[COLUMNS_ONLY, SWIZZLE]),
     ]
@@ -180,7 +182,9 @@ fn bad_sizes_stay_inside_the_guard_bands() {
         &[1; 300],
     ];
     for (sizes, kind) in bad.into_iter().flat_map(|sizes| walks().map(|kind| (sizes, kind))) {
-        let shape = Shape { align: 2, ..Shape::sized((300, 96), sizes, &[]) };
+        // The gradient's cluster needs several tiles across.
+        let cols = if kind.source.backward { 672 } else { 96 };
+        let shape = Shape { align: 2, ..Shape::sized((300, cols), sizes, &[]) };
         let cast = Cast { source: kind.source.shaped(shape), ..kind };
         stays_inside(&cast, Case::from(cast.clone()).buffers, "group_");
     }
