@@ -118,9 +118,9 @@ fn warmup_counts_the_kernels_of_each_choice() {
         (format!("{one} mxfp8 --with grouped,dbias"), 7 + 4 * 2 + 2 * 2),
         (format!("{one} nvfp4 --with four_over_six,stochastic"), 7 + 6 * (2 + 2) + 2 + 1),
         (format!("{one} mxfp4 --with scale_rounding,track_amax"), 7 + 3 * 2 * 2 + 2),
-        // A product has 9 tiles for mma.sync and 12 for wgmma, which an f16 x and MX cannot use.
-        (format!("{products} bfloat16 --with linear,grouped"), 7 + 2 * (2 + 4 + 2 * 21)),
-        (format!("{products} float16 --with linear"), 7 + 2 + 4 + 2 * 9),
+        // A product has 8 tiles for mma.sync and 12 for wgmma, which an f16 x and MX cannot use.
+        (format!("{products} bfloat16 --with linear,grouped"), 7 + 2 * (2 + 4 + 2 * 20)),
+        (format!("{products} float16 --with linear"), 7 + 2 + 4 + 2 * 8),
         // Blackwell and later also get the portable code, and the trial that chooses.
         ("--arch all".into(), 5 * 136 + 6 * (2 * 136 + 1)),
         ("--format all".into(), 2 * 136),

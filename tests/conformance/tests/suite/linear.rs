@@ -189,15 +189,16 @@ tests! { wrong_counts:
 /// Several tiles in every direction at once, and a K that is long enough for errors to pile up.
 #[test]
 fn many_tiles() {
-    let sizes =
-        [[300, 391, 1024], [16, 1100, 2048], [1, 20_000, 256], [3, 20, 40_960], [40, 20, 40_960]];
-    // Few tokens and many rows get a tile that depends on K.
-    let tall = [[5, 11_000, 384], [3, 11_000, 1152]];
+    let sizes = [
+        [300, 391, 1024],
+        [16, 1100, 2048],
+        [1, 20_000, 256],
+        [5, 11_000, 384],
+        [3, 20, 40_960],
+        [40, 20, 40_960],
+    ];
     check([Nvfp4, Mxfp4].into_iter().flat_map(|format| {
-        sizes
-            .into_iter()
-            .chain(tall)
-            .map(move |sizes| Product { bias: true, ..Product::new(format, BF16, sizes) })
+        sizes.map(|sizes| Product { bias: true, ..Product::new(format, BF16, sizes) })
     }));
 }
 

@@ -52,13 +52,12 @@ const fn mma(tokens: u32, rows: u32, warps: u32, steps: u32, resident: u32) -> M
 
 /// The fewer rows a weight has, the more warps must share each to keep the memory busy.
 #[rustfmt::skip]
-pub(super) const MMA: [MmaTile; 9] = [
+pub(super) const MMA: [MmaTile; 8] = [
     //  tokens  rows  warps  steps  resident blocks
     mma(     8,   16,    16,     1,  2),
     mma(     8,   16,     8,     2,  2),
     mma(     8,   16,     4,     2,  5),
     mma(     8,   32,     4,     1,  5),
-    mma(     8,   32,     2,     1, 10),
     mma(    16,   32,    16,     1,  1),
     mma(    16,   32,     8,     1,  2),
     mma(    32,   32,     8,     1,  1),
@@ -77,13 +76,11 @@ pub(super) fn choose_mma(problem: &Problem) -> usize {
         {
             2
         }
-        // Short rows, as experts have, give four warps too little to do once they have started.
-        ..=8 if problem.cols <= 1024 || problem.cols <= 2048 && waves(4) > 2 => 4,
         ..=8 => 3,
-        9..=16 if waves(5) <= 1 && problem.cols > 4096 => 5,
-        9..=16 => 6,
-        _ if waves(7) <= 1 => 7,
-        _ => 8,
+        9..=16 if waves(4) <= 1 && problem.cols > 4096 => 4,
+        9..=16 => 5,
+        _ if waves(6) <= 1 => 6,
+        _ => 7,
     }
 }
 
@@ -93,7 +90,7 @@ pub(super) fn prefers_mma(problem: &Problem) -> bool {
     match problem.tokens_each() {
         ..=8 => true,
         9..=16 if problem.experts.is_some() => false,
-        9..=16 => problem.waves(&MMA[5]) <= 1 || problem.rows * problem.cols <= SMALL_WEIGHT,
+        9..=16 => problem.waves(&MMA[4]) <= 1 || problem.rows * problem.cols <= SMALL_WEIGHT,
         _ => false,
     }
 }

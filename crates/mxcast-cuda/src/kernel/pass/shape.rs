@@ -157,7 +157,6 @@ impl PassShape {
             (_, Search) if sums                       => (chunk(64),       4, 2, 168),
             _ if sums                                 => (chunk(64),       4, 4,  96),
 
-            (Column, Plain) if config.ragged          => (tiles(32, 512),  4, 4,  64),
             (Column, Amax | Plain | Training)         => (tiles(32, 512),  4, 4,  80),
             (Column, Fused(1))                        => (tiles(32, 256),  4, 2,  80),
             (Column, Fused(2)) if gated               => (tiles(32, 256),  2, 2,  80),
