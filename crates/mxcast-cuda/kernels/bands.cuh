@@ -10,7 +10,6 @@ template <class C, class Epilogue> INLINE void walk_bands(const PassArguments& a
   using Walk = TileWalk<C>;
   using Rows = typename Walk::Rows;
   constexpr int PARTS = Source<C>::PARTS;
-  constexpr u32 MOST_BLOCKS = 8;
   static_assert(Rows::WARPS_ALONG == 1 && Rows::DEPTH <= Rows::RUN_LANES && C::BAND == 1);
   static_assert(!C::DBIAS);
   const Extent& extent = arguments.extent;

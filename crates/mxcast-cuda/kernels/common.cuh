@@ -62,7 +62,7 @@ template <int FIRST, int END> INLINE float max_across(float value) {
 }
 
 // The sum over each LANES neighbouring lanes.
-template <int LANES> INLINE float sum_across(float value) {
+template <int LANES, class T> INLINE T sum_across(T value) {
   UNROLL for (int mask = 1; mask < LANES; mask *= 2) value += exchange(value, mask);
   return value;
 }

@@ -117,8 +117,7 @@ template <bool COLS_CAN_VARY, class Units> struct MemberSearch {
         sum_of_warp(before.scale_tiles[i]);
     if (target >= units_of(member)) return false;
     if (COLS_CAN_VARY && extent.col_sizes.data) {
-      u64 start = before.elements;
-      UNROLL for (int mask = 1; mask < WARP; mask *= 2) start += exchange(start, mask);
+      u64 start = sum_across<WARP>(before.elements);
       member.first_element = start;
       return start <= extent.capacity && u64(member.rows) * member.cols <= extent.capacity - start;
     }

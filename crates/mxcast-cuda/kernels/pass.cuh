@@ -7,6 +7,8 @@
 #include "quantize.cuh"
 #include "source.cuh"
 
+constexpr u32 MOST_BLOCKS = 8;  // of a cluster
+
 struct PassArguments {
   Extent extent;
   SourceArguments source;
@@ -52,7 +54,7 @@ INLINE void raise_amax(const PassArguments& arguments, const Member& member, flo
 // longer than this: each cluster reads it all, mostly from the L2.
 template <class C>
 INLINE float amax_of_matrix(const PassArguments& arguments, const Source<C>& source) {
-  constexpr u32 WARPS = C::THREADS / WARP, DEPTH = C::BATCH, MOST_BLOCKS = 8;
+  constexpr u32 WARPS = C::THREADS / WARP, DEPTH = C::BATCH;
   __shared__ ptx::Mailbox<MOST_BLOCKS * WARPS> partial;
   const u32 blocks = arguments.cluster, rank = blockIdx.x & (blocks - 1);
   if (blocks > 1) partial.open();

@@ -28,7 +28,7 @@ INLINE void sum_bias(const SumBiasArguments& arguments) {
   if (extent.row_sizes.data) {
     first_row = 0;
     for (u32 i = lane(); i < index; i += WARP) first_row += round_up(extent.rows_of(i), GRANULE);
-    UNROLL for (int mask = 1; mask < WARP; mask *= 2) first_row += exchange(first_row, mask);
+    first_row = sum_across<WARP>(first_row);
     if (first_row + rows > extent.padded_rows) rows = 0;
   }
   const float* first =
